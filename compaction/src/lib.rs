@@ -1,0 +1,1 @@
+//! Skep's compactor: planning, merging, flushing and cleaning.

@@ -1,0 +1,1 @@
+//! An embedded ACID table engine on ORC files.

@@ -1,0 +1,5 @@
+//! Skep's file formats: ORC, Hive's ACID events and directory layout, key indexes and text.
+
+mod pool;
+
+pub use pool::{Pool, Task};

@@ -1,0 +1,1 @@
+//! HiveQL for Skep, on Apache DataFusion.

@@ -1,0 +1,1 @@
+//! Skep's catalog and transaction manager.
