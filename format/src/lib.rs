@@ -1,5 +1,6 @@
 //! Skep's file formats: ORC, Hive's ACID events and directory layout, key indexes and text.
 
+pub mod hive;
 mod pool;
 
 pub use pool::{Pool, Task};

@@ -1,0 +1,15 @@
+//! Hive's conventions for laying a table out in directories: names, buckets and partitions, and
+//! the rules that say which directories a reader needs.
+
+mod bucket;
+mod names;
+mod partition;
+
+pub use bucket::{BucketHash, bucket_numbers};
+pub use names::{
+    COMPACTED_MARKER, DirectoryKind, DirectoryName, VERSION_MARKER, bucket_file_name, is_hidden,
+    parse_bucket_file_name, parse_plain_file_name,
+};
+pub use partition::{
+    partition_component, partition_name, partition_path, partition_values, split_by_partition,
+};
