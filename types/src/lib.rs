@@ -11,6 +11,7 @@ mod ids;
 mod names;
 mod predicate;
 mod row_set;
+mod valid_write_ids;
 mod value;
 
 pub use cancel::CancelToken;
@@ -28,4 +29,5 @@ pub use ids::{
 pub use names::{DEFAULT_DATABASE, TableName, fold_name, same_name, suggestion};
 pub use predicate::{Bounds, ColumnRef, Comparison, Predicate, col};
 pub use row_set::RowSet;
+pub use valid_write_ids::ValidWriteIds;
 pub use value::Value;

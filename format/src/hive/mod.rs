@@ -2,10 +2,13 @@
 //! the rules that say which directories a reader needs.
 
 mod bucket;
+mod listing;
 mod names;
 mod partition;
+mod selection;
 
 pub use bucket::{BucketHash, bucket_numbers};
+pub use listing::{ListedDirectory, ListedFile, PartitionListing, list_table, visible_files};
 pub use names::{
     COMPACTED_MARKER, DirectoryKind, DirectoryName, VERSION_MARKER, bucket_file_name, is_hidden,
     parse_bucket_file_name, parse_plain_file_name,
@@ -13,3 +16,4 @@ pub use names::{
 pub use partition::{
     partition_component, partition_name, partition_path, partition_values, split_by_partition,
 };
+pub use selection::{Candidate, Selection, select_directories};
