@@ -92,7 +92,7 @@ fn convert_leaf(array: &ArrayRef, to: &Type, target: &DataType) -> Result<ArrayR
             Ok(BooleanArray::from_unary(wide.as_primitive::<Float64Type>(), f64::is_infinite))
         };
         refuse_first(array, &distinct(&infinite(array)?, &infinite(&converted)?)?, to)?;
-    } else if !is_binary(from) && !(from.is_integer() && target.is_integer()) {
+    } else if !(is_binary(from) || from.is_integer() && target.is_integer()) {
         refuse_changed(array, array, &cast(&converted, from)?, to)?;
     }
     Ok(converted)
