@@ -212,7 +212,7 @@ impl Type {
 
     fn from_arrow_at(data_type: &DataType, depth: usize) -> Result<Self> {
         if depth > MAX_TYPE_DEPTH {
-            return Err(too_deep());
+            return Err(too_deep(MAX_TYPE_DEPTH));
         }
         let child = |field: &ArrowField| Self::from_arrow_at(field.data_type(), depth + 1);
         Ok(match data_type {
@@ -282,10 +282,14 @@ impl Type {
 
     /// Refuses a type whose parameters or nesting are out of range.
     pub fn validate(&self) -> Result<()> {
+        self.validate_to_depth(MAX_TYPE_DEPTH)
+    }
+
+    pub(crate) fn validate_to_depth(&self, limit: usize) -> Result<()> {
         let mut pending = vec![(self, 0)];
         while let Some((data_type, depth)) = pending.pop() {
-            if depth > MAX_TYPE_DEPTH {
-                return Err(too_deep());
+            if depth > limit {
+                return Err(too_deep(limit));
             }
             if let Some(rule) = data_type.broken_rule() {
                 return Err(Error::invalid(format!("{data_type} cannot be stored: {rule}")));
@@ -410,8 +414,8 @@ impl Type {
     }
 }
 
-fn too_deep() -> Error {
-    Error::invalid(format!("the type is nested more than {MAX_TYPE_DEPTH} levels deep; flatten it"))
+fn too_deep(limit: usize) -> Error {
+    Error::invalid(format!("the type is nested more than {limit} levels deep; flatten it"))
 }
 
 /// Writes the type as SQL spells it.

@@ -13,6 +13,8 @@ use crate::{
 
 /// The most columns that a table may have, dropped ones included.
 const MAX_COLUMNS: usize = 20_000;
+/// The deepest nesting of a column's type. The catalog's JSON parser has room for little more.
+const MAX_COLUMN_DEPTH: usize = 32;
 
 /// `TBLPROPERTIES`, `DBPROPERTIES` or `SERDEPROPERTIES`.
 pub type Properties = BTreeMap<String, String>;
@@ -343,7 +345,7 @@ impl TableDefinition {
                     "the name is used twice; names match in any case",
                 )));
             }
-            column.data_type.validate().map_err(place)?;
+            column.data_type.validate_to_depth(MAX_COLUMN_DEPTH).map_err(place)?;
             let sample = match &column.default {
                 Some(ColumnDefault::Value(value)) => value,
                 Some(ColumnDefault::CurrentDate) => &Value::Date(1),

@@ -1,0 +1,343 @@
+//! Connections to SQLite, and transactions on them.
+//!
+//! Invariant: no connection is open across a `fork`. SQLite remembers per process which locks it
+//! holds, and a child would inherit the memory but not the locks.
+
+use std::cell::RefCell;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Once, PoisonError, RwLock, RwLockWriteGuard, Weak};
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+use rusqlite::config::DbConfig;
+use rusqlite::types::FromSql;
+use rusqlite::{Connection, ErrorCode, OpenFlags, Params, Row};
+use skep_types::{Error, Result};
+
+use crate::schema::damaged;
+
+/// A wait for the write lock polls this often, and gives up after about a minute.
+const BUSY_POLL: Duration = Duration::from_micros(250);
+const BUSY_POLLS: i32 = 200_000;
+
+/// Whether a write must survive power loss once it returns.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Durability {
+    Synced,
+    /// For rows that only describe running processes.
+    Unsynced,
+}
+
+/// An open transaction, or a connection on which each statement is one.
+#[derive(Clone, Copy)]
+pub(crate) struct Sql<'a>(&'a Connection);
+
+impl Sql<'_> {
+    /// Gives the number of rows changed.
+    pub fn run(self, statement: &str, params: impl Params) -> Result<usize> {
+        self.0
+            .prepare_cached(statement)
+            .and_then(|mut prepared| prepared.execute(params))
+            .map_err(explain)
+    }
+
+    pub fn script(self, statements: &str) -> Result<()> {
+        self.0.execute_batch(statements).map_err(explain)
+    }
+
+    pub fn rows<T>(
+        self,
+        query: &str,
+        params: impl Params,
+        read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut prepared = self.0.prepare_cached(query).map_err(explain)?;
+        prepared.query_map(params, read).and_then(Iterator::collect).map_err(explain)
+    }
+
+    /// The first column of each row.
+    pub fn values<T: FromSql>(self, query: &str, params: impl Params) -> Result<Vec<T>> {
+        self.rows(query, params, |row| row.get(0))
+    }
+
+    /// The result of a query that always has one.
+    pub fn value<T: FromSql>(self, query: &str, params: impl Params) -> Result<T> {
+        self.values(query, params)?.pop().ok_or_else(|| damaged("a row is missing"))
+    }
+
+    pub fn any(self, query: &str, params: impl Params) -> Result<bool> {
+        self.0
+            .prepare_cached(query)
+            .and_then(|mut prepared| prepared.exists(params))
+            .map_err(explain)
+    }
+}
+
+fn explain(error: rusqlite::Error) -> Error {
+    let io = |kind| Error::Io {
+        action: "use the catalog".into(),
+        source: Arc::new(io::Error::new(kind, error.to_string())),
+    };
+    match error.sqlite_error_code() {
+        Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => Error::Busy(
+            "another process has held the catalog for a minute; resume or end it, then try again"
+                .into(),
+        ),
+        Some(ErrorCode::DiskFull) => io(io::ErrorKind::StorageFull),
+        Some(ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => {
+            io(io::ErrorKind::PermissionDenied)
+        }
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) | None => damaged(error),
+        Some(_) => io(io::ErrorKind::Other),
+    }
+}
+
+struct Open {
+    connection: Connection,
+    durability: Durability,
+}
+
+type Idle = Mutex<Vec<Open>>;
+
+/// How a catalog is reached.
+pub(crate) enum Location {
+    File { path: PathBuf, writable: bool },
+    Memory,
+}
+
+pub(crate) struct Connections {
+    location: Location,
+    idle: Arc<Idle>,
+    writer: Mutex<()>,
+    process: u32,
+    closed: AtomicBool,
+    /// After a commit of unknown outcome, nothing may be written, cleaned or retried.
+    in_doubt: AtomicBool,
+    syncs: AtomicU64,
+}
+
+/// The right to write, within this process.
+pub(crate) struct Writer<'a> {
+    connections: &'a Connections,
+    _lock: MutexGuard<'a, ()>,
+}
+
+impl Connections {
+    pub fn new(location: Location) -> Self {
+        let idle = Arc::<Idle>::default();
+        if matches!(location, Location::File { .. }) {
+            close_before_forks(&idle);
+        }
+        Self {
+            location,
+            idle,
+            writer: Mutex::default(),
+            process: std::process::id(),
+            closed: AtomicBool::new(false),
+            in_doubt: AtomicBool::new(false),
+            syncs: AtomicU64::new(0),
+        }
+    }
+
+    pub fn is_inherited(&self) -> bool {
+        self.process != std::process::id()
+    }
+
+    pub fn check_process(&self) -> Result<()> {
+        if self.is_inherited() {
+            return Err(Error::invalid(
+                "this warehouse was opened by the parent process; open it again after the fork",
+            ));
+        }
+        Ok(())
+    }
+
+    pub fn syncs(&self) -> u64 {
+        self.syncs.load(Relaxed)
+    }
+
+    /// Lets go of the catalog's files. Snapshots that are still held reopen them as they need.
+    pub fn close(&self) {
+        self.closed.store(true, Relaxed);
+        if matches!(self.location, Location::File { .. }) {
+            without_fork(|| self.idle.lock().clear());
+        }
+    }
+
+    /// Runs statements that each see some committed state.
+    pub fn read<T>(&self, work: impl FnOnce(Sql<'_>) -> Result<T>) -> Result<T> {
+        self.with_connection(|open| work(Sql(&open.connection)))
+    }
+
+    pub fn write<T>(
+        &self,
+        durability: Durability,
+        work: impl FnOnce(Sql<'_>) -> Result<T>,
+    ) -> Result<T> {
+        self.writer()?.write(durability, work)
+    }
+
+    pub fn writer(&self) -> Result<Writer<'_>> {
+        self.check_process()?;
+        Ok(Writer { connections: self, _lock: self.writer.lock() })
+    }
+
+    fn with_connection<T>(&self, work: impl FnOnce(&mut Open) -> Result<T>) -> Result<T> {
+        self.check_process()?;
+        without_fork(|| self.lend(work))
+    }
+
+    fn lend<T>(&self, work: impl FnOnce(&mut Open) -> Result<T>) -> Result<T> {
+        let mut idle = self.idle.lock();
+        let Location::File { path, writable } = &self.location else {
+            // A catalog in memory is its one connection, so callers queue for it.
+            if idle.is_empty() {
+                idle.push(configure(Connection::open_in_memory())?);
+            }
+            return work(&mut idle[0]);
+        };
+        let reused = idle.pop();
+        drop(idle);
+        let mut open = reused.map_or_else(|| connect(path, *writable), Ok)?;
+        let result = work(&mut open);
+        if open.connection.is_autocommit() && !self.closed.load(Relaxed) {
+            self.idle.lock().push(open);
+        }
+        result
+    }
+}
+
+impl Drop for Connections {
+    fn drop(&mut self) {
+        if !self.is_inherited() {
+            self.close();
+        }
+    }
+}
+
+impl Writer<'_> {
+    /// Runs `work` in one transaction, which holds the catalog's write lock from its start.
+    pub fn write<T>(
+        &self,
+        durability: Durability,
+        work: impl FnOnce(Sql<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let connections = self.connections;
+        if connections.in_doubt.load(Relaxed) {
+            return Err(Error::Aborted(
+                "an earlier commit could not be synced, so this one was not tried; reopen the warehouse".into(),
+            ));
+        }
+        connections.with_connection(|open| {
+            let sql = Sql(&open.connection);
+            if open.durability != durability {
+                let level = if durability == Durability::Synced { "FULL" } else { "NORMAL" };
+                sql.script(&format!("PRAGMA synchronous = {level}"))?;
+                open.durability = durability;
+            }
+            sql.run("BEGIN IMMEDIATE", ())?;
+            let changes = open.connection.total_changes();
+            let result = work(sql).and_then(|value| match sql.run("COMMIT", ()) {
+                Ok(_) => Ok(value),
+                // With no room for its last frame, the transaction is not in the log.
+                Err(error) if error.io_kind() == Some(io::ErrorKind::StorageFull) => Err(error),
+                Err(error) => {
+                    connections.in_doubt.store(true, Relaxed);
+                    Err(Error::OutcomeUnknown(format!(
+                        "{error}, so the commit may or may not be saved; reopen the warehouse and check"
+                    )))
+                }
+            });
+            if !open.connection.is_autocommit() {
+                sql.run("ROLLBACK", ())?;
+            } else if durability == Durability::Synced && open.connection.total_changes() > changes {
+                connections.syncs.fetch_add(1, Relaxed);
+            }
+            result
+        })
+    }
+}
+
+fn connect(path: &Path, writable: bool) -> Result<Open> {
+    let mut flags = OpenFlags::SQLITE_OPEN_NO_MUTEX | OpenFlags::SQLITE_OPEN_READ_WRITE;
+    flags.set(OpenFlags::SQLITE_OPEN_CREATE, writable);
+    let open = configure(Connection::open_with_flags(path, flags))?;
+    let sql = Sql(&open.connection);
+    if !writable {
+        sql.script("PRAGMA query_only = ON")?;
+        return Ok(open);
+    }
+    // Switching a new catalog to WAL does not use the busy handler when two processes race.
+    let mut polls = 0;
+    loop {
+        match sql.script("PRAGMA journal_mode = WAL") {
+            Err(Error::Busy(_)) if wait_for_lock(polls) => polls += 1,
+            other => return other.map(|()| open),
+        }
+    }
+}
+
+fn configure(connection: rusqlite::Result<Connection>) -> Result<Open> {
+    let mut connection = connection.map_err(explain)?;
+    connection.busy_handler(Some(wait_for_lock)).map_err(explain)?;
+    connection.set_prepared_statement_cache_capacity(128);
+    Sql(&connection)
+        .script("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY")?;
+    Ok(Open { connection, durability: Durability::Synced })
+}
+
+/// SQLite's own handler backs off to 100 ms, which starves a process among busy writers.
+fn wait_for_lock(polls: i32) -> bool {
+    std::thread::sleep(BUSY_POLL);
+    polls < BUSY_POLLS
+}
+
+/// Every pool of the process. It is read-locked while a connection is in use.
+static POOLS: RwLock<Vec<Weak<Idle>>> = RwLock::new(Vec::new());
+
+thread_local! {
+    static FORKING: RefCell<Option<RwLockWriteGuard<'static, Vec<Weak<Idle>>>>> = const { RefCell::new(None) };
+}
+
+fn close_before_forks(idle: &Arc<Idle>) {
+    extern "C" fn before() {
+        let pools = POOLS.write().unwrap_or_else(PoisonError::into_inner);
+        for idle in pools.iter().filter_map(Weak::upgrade) {
+            for open in idle.lock().drain(..) {
+                // If this fails, closing only takes longer.
+                let _ =
+                    open.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
+            }
+        }
+        FORKING.set(Some(pools));
+    }
+    extern "C" fn after() {
+        FORKING.take();
+    }
+    static INSTALL: Once = Once::new();
+    // SAFETY: the handlers are plain functions that live as long as the process. The one that runs
+    // in the child only releases a lock that the forking thread holds.
+    INSTALL
+        .call_once(|| _ = unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after)) });
+    let mut pools = POOLS.write().unwrap_or_else(PoisonError::into_inner);
+    pools.retain(|pool| pool.strong_count() > 0);
+    pools.push(Arc::downgrade(idle));
+}
+
+/// Holds back any fork during `work`, so that no child inherits a lock that it takes.
+pub(crate) fn without_fork<T>(work: impl FnOnce() -> T) -> T {
+    thread_local!(static INSIDE: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
+    if INSIDE.replace(true) {
+        return work();
+    }
+    struct Leave;
+    impl Drop for Leave {
+        fn drop(&mut self) {
+            INSIDE.set(false);
+        }
+    }
+    let _guards = (POOLS.read(), Leave);
+    work()
+}

@@ -1,0 +1,70 @@
+//! The catalog's tables, its format version, and how values are kept in it.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use skep_types::{Error, Result};
+
+use crate::connections::Sql;
+
+/// Covers the catalog and everything that it names. A newer one is refused.
+const FORMAT_VERSION: i64 = 1;
+/// "Skep", in SQLite's header.
+const APPLICATION_ID: i64 = 0x536b_6570;
+
+/// The `removed` of a live row.
+pub(crate) const LIVE: i64 = i64::MAX;
+
+/// Whether the catalog has its tables. Fails if it is not one that this release can use.
+pub(crate) fn exists(sql: Sql<'_>) -> Result<bool> {
+    let format: i64 = sql.value("PRAGMA user_version", ())?;
+    let application: i64 = sql.value("PRAGMA application_id", ())?;
+    match (application, format) {
+        (APPLICATION_ID, FORMAT_VERSION) => Ok(true),
+        (APPLICATION_ID, _) => Err(Error::unsupported(format!(
+            "the warehouse has format {format}, and this Skep reads up to {FORMAT_VERSION}; upgrade Skep"
+        ))),
+        (0, 0) if sql.value::<i64>("SELECT count(*) FROM sqlite_schema", ())? == 0 => Ok(false),
+        _ => {
+            Err(Error::corrupt("`_skep/catalog.db` is not a Skep catalog; restore it from a copy"))
+        }
+    }
+}
+
+pub(crate) fn create(sql: Sql<'_>) -> Result<()> {
+    if exists(sql)? {
+        return Ok(());
+    }
+    sql.script(include_str!("schema.sql"))?;
+    sql.script(&format!(
+        "PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION}"
+    ))
+}
+
+pub(crate) fn to_json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value)
+        .map_err(|error| Error::invalid(format!("cannot be stored: {error}")))
+}
+
+pub(crate) fn from_json<T: DeserializeOwned>(json: &str) -> Result<T> {
+    serde_json::from_str(json).map_err(damaged)
+}
+
+/// A compact encoding, followed by its CRC32.
+pub(crate) fn to_blob(value: &impl Serialize) -> Result<Vec<u8>> {
+    let mut blob = postcard::to_allocvec(value).map_err(damaged)?;
+    blob.extend(crc32fast::hash(&blob).to_le_bytes());
+    Ok(blob)
+}
+
+pub(crate) fn from_blob<T: DeserializeOwned>(blob: &[u8]) -> Result<T> {
+    match blob.split_last_chunk() {
+        Some((body, crc)) if crc32fast::hash(body) == u32::from_le_bytes(*crc) => {
+            postcard::from_bytes(body).map_err(damaged)
+        }
+        _ => Err(damaged("a checksum does not match")),
+    }
+}
+
+pub(crate) fn damaged(cause: impl std::fmt::Display) -> Error {
+    Error::corrupt(format!("the catalog is damaged ({cause}); restore the warehouse from a copy"))
+}
