@@ -2,5 +2,6 @@
 
 pub mod hive;
 mod pool;
+pub mod text;
 
 pub use pool::{Pool, Task};

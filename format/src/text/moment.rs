@@ -1,0 +1,307 @@
+//! Reads dates and times. A spelling that has two meanings is read only when told which.
+
+use std::str::FromStr;
+
+use chrono::format::{Item, Parsed, StrftimeItems};
+use chrono::{Month, NaiveDate, Timelike};
+use skep_types::{Error, Result};
+
+const NANOS_PER_SECOND: i64 = 1_000_000_000;
+
+/// Which comes first in `01/02/2024`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum DateOrder {
+    DayFirst,
+    MonthFirst,
+}
+
+/// A day, and what else its text gave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Moment {
+    pub date: NaiveDate,
+    pub nanos_of_day: Option<i64>,
+    pub offset_seconds: Option<i32>,
+}
+
+impl Moment {
+    /// Reads `2024-01-31`, `2024/1/31`, `31 Jan 2024`, `Jan 31, 2024`, a date in `order` or one
+    /// of `patterns`, and then any time and offset.
+    #[inline(always)]
+    pub fn read(text: &[u8], order: Option<DateOrder>, patterns: &[DatePattern]) -> Option<Self> {
+        match iso_date(text) {
+            Some(date) if patterns.is_empty() => Self::on(date, &text[10..]),
+            _ => Self::read_other(text.trim_ascii(), order, patterns),
+        }
+    }
+
+    fn read_other(text: &[u8], order: Option<DateOrder>, patterns: &[DatePattern]) -> Option<Self> {
+        patterns.iter().find_map(|pattern| pattern.read(text)).or_else(|| {
+            let mut rest = Scanner(text);
+            Self::on(rest.date(order)?, rest.0)
+        })
+    }
+
+    #[inline(always)]
+    fn on(date: NaiveDate, rest: &[u8]) -> Option<Self> {
+        let mut moment = Self { date, nanos_of_day: None, offset_seconds: None };
+        if !rest.is_empty() && !rest.trim_ascii().is_empty() {
+            let mut rest = Scanner(rest.trim_ascii_end());
+            rest.any_of(b"Tt ,")?;
+            moment.nanos_of_day = Some(rest.clock()?);
+            if !rest.0.is_empty() {
+                moment.offset_seconds = Some(rest.offset().filter(|_| rest.0.is_empty())?);
+            }
+        }
+        Some(moment)
+    }
+
+    /// Nanoseconds since 1970: of UTC if there is an offset, and else of the wall clock.
+    pub fn nanos(&self) -> i128 {
+        let days = i64::from(self.date.to_epoch_days());
+        let seconds = days * 86_400 - i64::from(self.offset_seconds.unwrap_or(0));
+        i128::from(seconds) * i128::from(NANOS_PER_SECOND)
+            + i128::from(self.nanos_of_day.unwrap_or(0))
+    }
+}
+
+/// The nanoseconds since midnight of a time alone.
+pub(super) fn time_of_day(text: &[u8]) -> Option<i64> {
+    let mut rest = Scanner(text.trim_ascii());
+    rest.clock().filter(|_| rest.0.is_empty())
+}
+
+#[inline(always)]
+fn iso_date(text: &[u8]) -> Option<NaiveDate> {
+    let &[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2] = text.first_chunk()? else { return None };
+    let digits = [y1, y2, y3, y4, m1, m2, d1, d2].map(|byte| u32::from(byte.wrapping_sub(b'0')));
+    if digits.iter().fold(false, |any, digit| any | (*digit > 9)) {
+        return None;
+    }
+    let pair = |at: usize| digits[at] * 10 + digits[at + 1];
+    date(pair(0) * 100 + pair(2), pair(4), pair(6))
+}
+
+#[inline(always)]
+fn date(year: u32, month: u32, day: u32) -> Option<NaiveDate> {
+    NaiveDate::from_ymd_opt(year as i32, month, day).filter(|_| (1..=9999).contains(&year))
+}
+
+/// The text not yet read.
+struct Scanner<'a>(&'a [u8]);
+
+impl<'a> Scanner<'a> {
+    fn take_while(&mut self, wanted: impl Fn(&u8) -> bool) -> &'a [u8] {
+        let (taken, rest) = self.0.split_at(self.0.iter().take_while(|byte| wanted(byte)).count());
+        self.0 = rest;
+        taken
+    }
+
+    fn any_of(&mut self, bytes: &[u8]) -> Option<u8> {
+        let (first, rest) = self.0.split_first().filter(|(first, _)| bytes.contains(first))?;
+        self.0 = rest;
+        Some(*first)
+    }
+
+    fn spaces(&mut self) {
+        self.take_while(|byte| *byte == b' ');
+    }
+
+    fn number(&mut self, least_digits: usize, most_digits: usize) -> Option<u32> {
+        let digits = self.take_while(u8::is_ascii_digit);
+        (least_digits..=most_digits).contains(&digits.len()).then(|| value_of(digits))
+    }
+
+    fn month_name(&mut self) -> Option<u32> {
+        let name = str::from_utf8(self.take_while(u8::is_ascii_alphabetic)).ok()?;
+        Some(name.parse::<Month>().ok()?.number_from_month())
+    }
+
+    fn date(&mut self, order: Option<DateOrder>) -> Option<NaiveDate> {
+        if self.0.first()?.is_ascii_alphabetic() {
+            let month = self.month_name()?;
+            self.any_of(b" -")?;
+            let day = self.number(1, 2)?;
+            self.any_of(b",");
+            self.any_of(b" -")?;
+            return date(self.number(4, 4)?, month, day);
+        }
+        let first = self.take_while(u8::is_ascii_digit);
+        let mark = self.any_of(b"-/. ")?;
+        let has_month_name = self.0.first()?.is_ascii_alphabetic();
+        // 2024.1.5 is more often a version than a date.
+        let least_digits = if mark == b'.' && first.len() == 4 { 2 } else { 1 };
+        let second =
+            if has_month_name { self.month_name()? } else { self.number(least_digits, 2)? };
+        self.any_of(&[mark]).filter(|mark| has_month_name || *mark != b' ')?;
+        if first.len() == 4 {
+            return date(value_of(first), second, self.number(least_digits, 2)?);
+        }
+        let (first, year) = (Scanner(first).number(1, 2)?, self.number(4, 4)?);
+        // Those who write dots put the day first.
+        match if has_month_name || mark == b'.' { DateOrder::DayFirst } else { order? } {
+            DateOrder::DayFirst => date(year, second, first),
+            DateOrder::MonthFirst => date(year, first, second),
+        }
+    }
+
+    fn clock(&mut self) -> Option<i64> {
+        self.spaces();
+        let mut hour = self.number(1, 2)?;
+        self.any_of(b":")?;
+        let minute = self.number(2, 2)?;
+        let second = if self.any_of(b":").is_some() { self.number(2, 2)? } else { 0 };
+        let mut nanos = 0;
+        if self.any_of(b".,").is_some() {
+            let digits = self.take_while(u8::is_ascii_digit);
+            let (kept, finer) = digits.split_at(digits.len().min(9));
+            if kept.is_empty() || finer.iter().any(|digit| *digit != b'0') {
+                return None;
+            }
+            nanos = value_of(kept) * 10_u32.pow(9 - kept.len() as u32);
+        }
+        self.spaces();
+        if let Some(half) = self.any_of(b"AaPp") {
+            self.any_of(b"Mm").filter(|_| (1..=12).contains(&hour))?;
+            hour = hour % 12 + if half.eq_ignore_ascii_case(&b'p') { 12 } else { 0 };
+            self.spaces();
+        }
+        let seconds = i64::from(hour * 3600 + minute * 60 + second);
+        (hour < 24 && minute < 60 && second < 60)
+            .then(|| seconds * NANOS_PER_SECOND + i64::from(nanos))
+    }
+
+    fn offset(&mut self) -> Option<i32> {
+        let Some(sign) = self.any_of(b"+-") else {
+            let name = self.take_while(u8::is_ascii_alphabetic);
+            return matches!(name, b"Z" | b"z" | b"UTC" | b"GMT").then_some(0);
+        };
+        let (hours, minutes) = match self.take_while(u8::is_ascii_digit) {
+            digits @ [_, _, _, _] => (value_of(&digits[..2]), value_of(&digits[2..])),
+            hours @ [_, _] if self.any_of(b":").is_some() => (value_of(hours), self.number(2, 2)?),
+            hours @ [_, _] => (value_of(hours), 0),
+            _ => return None,
+        };
+        let seconds = (hours * 3600 + minutes * 60) as i32;
+        (hours < 24 && minutes < 60).then_some(if sign == b'-' { -seconds } else { seconds })
+    }
+}
+
+/// At most nine digits.
+fn value_of(digits: &[u8]) -> u32 {
+    digits.iter().fold(0, |value, digit| value * 10 + u32::from(digit - b'0'))
+}
+
+/// A user's spelling of dates: `%d/%m/%Y` as in `strftime`, or `dd/MM/yyyy` as in Java.
+/// One that has no time may still be followed by one.
+#[derive(Clone, Debug)]
+pub(super) struct DatePattern(Vec<Item<'static>>);
+
+impl DatePattern {
+    fn read(&self, text: &[u8]) -> Option<Moment> {
+        let mut parsed = Parsed::new();
+        let text = str::from_utf8(text).ok()?;
+        let rest = chrono::format::parse_and_remainder(&mut parsed, text, self.0.iter()).ok()?;
+        let offset_seconds = parsed.offset();
+        let (date, nanos_of_day) = match parsed
+            .to_naive_datetime_with_offset(offset_seconds.unwrap_or(0))
+        {
+            Ok(moment) => {
+                let seconds = i64::from(moment.num_seconds_from_midnight());
+                (moment.date(), Some(seconds * NANOS_PER_SECOND + i64::from(moment.nanosecond())))
+            }
+            Err(_) if parsed.hour_mod_12().is_some() => return None,
+            Err(_) => (parsed.to_naive_date().ok()?, None),
+        };
+        // `%Y` also takes the 24 of 31/01/24, which is never meant as that year.
+        if parsed.year().is_some_and(|year| !(100..=9999).contains(&year)) {
+            return None;
+        }
+        match nanos_of_day {
+            Some(_) => rest.is_empty().then_some(Moment { date, nanos_of_day, offset_seconds }),
+            None => Moment::on(date, rest.as_bytes()),
+        }
+    }
+}
+
+impl FromStr for DatePattern {
+    type Err = Error;
+
+    fn from_str(pattern: &str) -> Result<Self> {
+        let translated =
+            if pattern.contains('%') { Some(pattern.into()) } else { from_java(pattern) };
+        let items =
+            translated.and_then(|text: String| StrftimeItems::new(&text).parse_to_owned().ok());
+        items.map(Self).ok_or_else(|| {
+            Error::invalid(format!(
+                "'{pattern}' is not a date pattern; write it like '%d/%m/%Y' or 'dd/MM/yyyy HH:mm'"
+            ))
+        })
+    }
+}
+
+fn from_java(pattern: &str) -> Option<String> {
+    let mut translated = String::new();
+    for (position, stretch) in pattern.split('\'').enumerate() {
+        let letters: Vec<char> = stretch.chars().collect();
+        for run in letters.chunk_by(|a, b| a == b) {
+            if position % 2 == 1 || !run[0].is_ascii_alphabetic() {
+                translated.extend(run);
+                continue;
+            }
+            let item = match (run[0], run.len()) {
+                ('y' | 'Y' | 'u', 2) => "%y",
+                ('y' | 'Y' | 'u', _) => "%Y",
+                ('M', 1 | 2) => "%m",
+                ('M', _) => "%B",
+                ('d' | 'D', 1 | 2) => "%d",
+                ('E', _) => "%A",
+                ('H', _) => "%H",
+                ('h', _) => "%I",
+                ('m', _) => "%M",
+                ('s', _) => "%S",
+                ('S', _) => translated.pop().filter(|mark| *mark == '.').map(|_| "%.f")?,
+                ('a', _) => "%p",
+                ('X' | 'x' | 'Z', _) => "%#z",
+                _ => return None,
+            };
+            translated.push_str(item);
+        }
+    }
+    Some(translated)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str, order: Option<DateOrder>, pattern: Option<&str>) -> Option<String> {
+        let patterns: Vec<_> = pattern.iter().map(|pattern| pattern.parse().unwrap()).collect();
+        let nanos = Moment::read(text.as_bytes(), order, &patterns)?.nanos();
+        Some(chrono::DateTime::from_timestamp_nanos(nanos as i64).naive_utc().to_string())
+    }
+
+    #[test]
+    fn spellings_with_one_meaning_need_no_help() {
+        let days = ["2024-01-05", " 2024/1/5 ", "5.1.2024", "05-JAN-2024", "January 5, 2024"];
+        for text in days {
+            assert_eq!(read(text, None, None).unwrap(), "2024-01-05 00:00:00", "{text}");
+        }
+        for text in ["2024-01-05T15:04:00Z", "2024-01-05 3:04 PM", "2024-01-05 20:34:00.0+05:30"] {
+            assert_eq!(read(text, None, None).unwrap(), "2024-01-05 15:04:00", "{text}");
+        }
+        for text in ["01/02/2024", "2023-02-29", "2024-01-05x", "2024-01-05 24:00", "1.2.24", ""] {
+            assert_eq!(read(text, None, None), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn an_order_or_a_pattern_settles_the_rest() {
+        let expected = Some("2024-02-01 10:30:00".to_owned());
+        assert_eq!(read("01/02/2024 10:30", Some(DateOrder::DayFirst), None), expected);
+        assert_eq!(read("2/1/2024 10:30", Some(DateOrder::MonthFirst), None), expected);
+        assert_eq!(read("01/02/24 10:30", None, Some("%d/%m/%y")), expected);
+        assert_eq!(read("20240201T103000.000", None, Some("yyyyMMdd'T'HHmmss.SSS")), expected);
+        assert_eq!(read("01/02/24", None, Some("%d/%m/%Y")), None);
+        assert!("yyyy-QQ".parse::<DatePattern>().is_err());
+    }
+}

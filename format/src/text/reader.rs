@@ -1,0 +1,197 @@
+//! Reads a text file as batches, and says where it is wrong.
+
+use std::sync::Arc;
+
+use arrow::array::{BooleanArray, RecordBatch, RecordBatchOptions};
+use arrow::compute::filter_record_batch;
+use skep_storage::ReadFile;
+use skep_types::{Error, Field, Result, Type, arrow_schema, same_name};
+
+use super::block::Block;
+use super::chunks::{Body, Chunk, PendingChunk};
+use super::column::ColumnParser;
+use super::csv::{Head, Row};
+use super::format::{COMMON_DELIMITERS, OnError, Spelling, TextFormat, show_cell};
+use super::moment::{DateOrder, Moment};
+use super::number::{Marks, Parts, respell};
+use super::source::Source;
+use super::tokenizer::Cell;
+use crate::Pool;
+
+type BatchIterator = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
+/// A part of a file that is read apart from the others, when it is called.
+pub type TextSplit = Box<dyn FnOnce() -> BatchIterator + Send>;
+
+/// A text file whose columns are known. Clones share what was learned of it.
+#[derive(Clone, Debug)]
+pub struct TextFile {
+    pub(super) body: Arc<Body>,
+    pub(super) format: Arc<TextFormat>,
+    pub(super) fields: Arc<[Field]>,
+    /// For each field.
+    pub(super) spellings: Arc<[Spelling]>,
+}
+
+impl TextFile {
+    /// Opens a file whose cells are `fields`, by position. It may be compressed.
+    pub fn open(file: Arc<dyn ReadFile>, fields: &[Field], format: &TextFormat) -> Result<Self> {
+        fields.iter().try_for_each(|field| format.check_depth(&field.data_type))?;
+        let source = Source::open(file, format.encoding)?;
+        let start = source.after_lines(format.header_lines)?;
+        Ok(Self {
+            body: Body::new(source, format.syntax, start, format.footer_lines),
+            format: Arc::new(format.clone()),
+            fields: fields.into(),
+            spellings: vec![format.spelling.clone(); fields.len()].into(),
+        })
+    }
+
+    /// Like [`open`](Self::open), but where `format` names no delimiter, takes the common one
+    /// that gives the first row a cell for each field.
+    pub fn open_with_any_delimiter(
+        file: Arc<dyn ReadFile>,
+        fields: &[Field],
+        format: &TextFormat,
+    ) -> Result<Self> {
+        let opened = Self::open(file.clone(), fields, format)?;
+        if format.has_chosen_delimiter || fields.len() == 1 {
+            return Ok(opened);
+        }
+        let head = Head::read(&opened.body.source, opened.body.start)?;
+        let formats = COMMON_DELIMITERS.map(|delimiter| format.clone().with_delimiter(delimiter));
+        let fits = |format: &&TextFormat| {
+            head.rows(format.syntax).iter().find(|row| !row.is_blank()).is_some_and(|row| {
+                let surplus = row.cells.get(fields.len()..);
+                surplus.is_some_and(|surplus| surplus.iter().all(Vec::is_empty))
+            })
+        };
+        formats.iter().find(fits).map_or(Ok(opened), |format| Self::open(file, fields, format))
+    }
+
+    /// Its columns.
+    pub fn fields(&self) -> &[Field] {
+        &self.fields
+    }
+
+    /// Whether the first row is the names of the columns, and so is hardly meant as data.
+    pub fn starts_with_its_names(&self) -> Result<bool> {
+        let rows = Head::read(&self.body.source, self.body.start)?.rows(self.format.syntax);
+        let is_name = |cell: &Vec<u8>| {
+            let text = String::from_utf8_lossy(cell).trim().replace(' ', "_");
+            self.fields.iter().any(|field| same_name(&text, &field.name))
+        };
+        let names = |row: &Row| row.cells.iter().filter(|cell| is_name(cell)).count();
+        Ok(rows.first().is_some_and(|row| 2 * names(row) > self.fields.len()))
+    }
+
+    /// The rows, with the fields at `columns`, in order. A file that can only be read from its
+    /// start is one split, which parses on `pool`.
+    pub fn splits(&self, columns: &[usize], pool: &Pool) -> Vec<TextSplit> {
+        let (file, columns) = (self.clone(), Arc::<[usize]>::from(columns));
+        let split = move |chunk: PendingChunk| -> TextSplit {
+            let (file, columns) = (file.clone(), columns.clone());
+            Box::new(move || match chunk() {
+                Ok(chunk) => file.batches(chunk, columns),
+                Err(error) => Box::new(std::iter::once(Err(error))),
+            })
+        };
+        if self.body.is_seekable() {
+            return self.body.chunks().map(split).collect();
+        }
+        let (chunks, pool) = (self.body.chunks(), pool.clone());
+        let jobs = chunks.map(split).map(|split| move || split().collect::<Vec<_>>());
+        vec![Box::new(move || Box::new(pool.ordered(jobs).flatten()))]
+    }
+
+    fn batches(self, chunk: Chunk, columns: Arc<[usize]>) -> BatchIterator {
+        let mut block = Some(Block::new(chunk, &self));
+        Box::new(std::iter::from_fn(move || {
+            let mut current = block.take()?;
+            match current.refill(&self) {
+                Ok(false) => None,
+                Ok(true) => {
+                    let batch = self.batch(&current, &columns);
+                    block = batch.is_ok().then_some(current);
+                    Some(batch)
+                }
+                Err(error) => Some(Err(error)),
+            }
+        }))
+    }
+
+    fn batch(&self, block: &Block, columns: &[usize]) -> Result<RecordBatch> {
+        let mut refused = Vec::new();
+        let mut parse = |column: usize| {
+            let mut parser =
+                ColumnParser::new(block.bytes(), &self.format, &self.spellings[column]);
+            let array = parser.parse(block.column(column), &self.fields[column].data_type, 0);
+            refused.extend(parser.refused.into_iter().map(|(cell, to)| (cell, to, column)));
+            array
+        };
+        let arrays = columns.iter().map(|column| parse(*column)).collect::<Result<_>>()?;
+        if self.format.on_error == OnError::Skip {
+            // Which rows there are must not depend on which columns are asked for.
+            for column in (0..self.fields.len()).filter(|column| !columns.contains(column)) {
+                parse(column)?;
+            }
+        }
+        let fields: Vec<_> = columns.iter().map(|column| self.fields[*column].clone()).collect();
+        let options = RecordBatchOptions::new().with_row_count(Some(block.row_count()));
+        let batch = RecordBatch::try_new_with_options(arrow_schema(&fields), arrays, &options)?;
+        match (refused.iter().min_by_key(|(cell, ..)| cell.start()), self.format.on_error) {
+            (None, _) | (_, OnError::Null) => Ok(batch),
+            (Some((cell, to, column)), OnError::Fail) => {
+                Err(self.bad_cell(block, *cell, to, *column))
+            }
+            (Some(_), OnError::Skip) => {
+                let mut kept = vec![true; block.row_count()];
+                refused.iter().for_each(|(cell, ..)| kept[block.row_of(*cell)] = false);
+                Ok(filter_record_batch(&batch, &BooleanArray::from(kept))?)
+            }
+        }
+    }
+
+    fn bad_cell(&self, block: &Block, cell: Cell, to: &Type, column: usize) -> Error {
+        let (text, format, name) =
+            (cell.text(block.bytes()), &self.format, &self.fields[column].name);
+        let is_first_row = block.offset == self.body.start && block.row_of(cell) == 0;
+        let is_word = text.iter().any(u8::is_ascii_alphabetic) && !to.is_text();
+        let is_number = |marks| respell(text, marks).is_some_and(|text| Parts::of(&text).is_some());
+        let is_date = |order| Moment::read(text, order, &[]).is_some();
+        let orders = [DateOrder::DayFirst, DateOrder::MonthFirst].map(Some);
+        let mut problem = format!("does not fit {to}");
+        let remedy = if str::from_utf8(text).is_err() || text.contains(&0) && !to.is_text() {
+            problem = "is not UTF-8 text".into();
+            format.remedy(
+                "name the file's encoding in the table property 'serialization.encoding'",
+                "name the file's encoding, as in encoding => 'windows-1252'",
+            )
+        } else if is_first_row && is_word && block.has_only_words(self.fields.len()) {
+            format.remedy(
+                "if this line is a header, set the table property 'skip.header.line.count'='1'",
+                "if this line is a header, give header => true",
+            )
+        } else if !is_date(None) && orders.into_iter().any(is_date) {
+            format.remedy(
+                "say how dates are written, as in the table property 'timestamp.formats'='dd/MM/yyyy'",
+                "say how dates are written, as in date_format => '%d/%m/%Y'",
+            )
+        } else if is_number(Marks::Point) != is_number(Marks::Comma) && text.contains(&b',') {
+            format.remedy(
+                "name the decimal mark in the table property 'skep.text.decimal', as '.' or ','",
+                "name the decimal mark, with decimal => '.' or decimal => ','",
+            )
+        } else {
+            format.remedy(
+                "correct it, change the column's type, or set the table property \
+                 'skep.text.on_error'='null' to read such cells as NULL",
+                "correct it, or give the column's type in types =>, the text that means NULL in \
+                 nulls =>, or on_error => 'null' or 'skip'",
+            )
+        };
+        let place = self.body.source.place(block.offset + cell.start() as u64);
+        let (number, shown) = (column + 1, show_cell(text));
+        Error::invalid(format!("{place}, column {number} (`{name}`): {shown} {problem}; {remedy}"))
+    }
+}
