@@ -11,6 +11,7 @@ mod ids;
 mod names;
 mod predicate;
 mod row_set;
+mod size;
 mod valid_write_ids;
 mod value;
 
@@ -29,5 +30,6 @@ pub use ids::{
 pub use names::{DEFAULT_DATABASE, TableName, fold_name, same_name, suggestion};
 pub use predicate::{Bounds, ColumnRef, Comparison, Predicate, col};
 pub use row_set::RowSet;
+pub use size::parse_size;
 pub use valid_write_ids::ValidWriteIds;
 pub use value::Value;

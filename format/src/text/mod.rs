@@ -7,6 +7,7 @@
 //! split into cells (`tokenizer`), and these become Arrow arrays a column at a time (`column`).
 
 mod block;
+mod cells;
 mod chunks;
 mod column;
 mod csv;
@@ -23,6 +24,7 @@ mod tokenizer;
 mod values;
 mod writer;
 
+pub use cells::spell_cells;
 pub use csv::{CsvFiles, CsvOptions};
 pub use format::{OnError, TextFormat};
 pub use reader::{TextFile, TextSplit};
