@@ -12,6 +12,8 @@ mod names;
 mod predicate;
 mod row_set;
 mod size;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod valid_write_ids;
 mod value;
 

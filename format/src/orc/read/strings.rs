@@ -1,0 +1,155 @@
+//! Decodes text and binary values, and the lengths that they share with lists.
+
+use std::sync::Arc;
+
+use skep_types::{Error, Result};
+
+use super::cache::Part;
+use super::column::Opener;
+use super::input::Input;
+use super::integers::Integers;
+use super::span::{
+    BLOCK_VALUES, Keep, Limits, Source, Span, kept, push_span, too_large, with_capacity,
+};
+use crate::orc::bits::Bits;
+use crate::orc::kernels::{Dictionary, Entries, PickError, compact, extremes, spread};
+use crate::orc::proto::stream;
+
+/// A dictionary takes eight bytes for each entry, even if the entries are empty.
+const MAX_DICTIONARY_ENTRIES: u32 = 1 << 26;
+
+/// A `LENGTH` stream.
+pub struct Lengths(pub Integers<i32>);
+
+impl Lengths {
+    /// Appends `count` lengths, and gives their sum.
+    fn read(&mut self, count: usize, out: &mut Vec<i32>) -> Result<usize> {
+        let start = out.len();
+        self.0.read(count, out)?;
+        let range = extremes(&out[start..]);
+        if range.min < 0 {
+            return Err(Error::corrupt("a length is negative, so the file is damaged"));
+        }
+        Ok(range.sum as usize)
+    }
+
+    /// The lengths that `spans` keep, with a zero wherever `valid` is not set, and the spans of
+    /// what they measure, of which at most `limit` may be kept.
+    pub fn gather(
+        &mut self,
+        spans: &[Span],
+        valid: Option<&Bits>,
+        limit: usize,
+    ) -> Result<(Vec<i32>, Vec<Span>)> {
+        let mut lengths = with_capacity(kept(spans))?;
+        let (mut inner, mut block) = (Vec::new(), Vec::new());
+        for Span { seek, len, keep } in spans {
+            if let Some(group) = seek {
+                self.0.seek(*group)?;
+                inner.push(Span { seek: *seek, len: 0, keep: Keep::None });
+            }
+            let mut push = |len, keep| push_span(&mut inner, Span { seek: None, len, keep });
+            match keep {
+                Keep::All => push(self.read(*len, &mut lengths)?, Keep::All),
+                Keep::None => {
+                    for start in (0..*len).step_by(BLOCK_VALUES) {
+                        block.clear();
+                        push(self.read(BLOCK_VALUES.min(len - start), &mut block)?, Keep::None);
+                    }
+                }
+                Keep::Some(mask) => {
+                    block.clear();
+                    self.read(*len, &mut block)?;
+                    compact(&block, mask.words(), &mut lengths);
+                    let sum = |lengths: &[i32]| match lengths {
+                        [only] => *only as usize,
+                        _ => extremes(lengths).sum as usize,
+                    };
+                    let mut done = 0;
+                    for run in mask.runs() {
+                        push(sum(&block[done..run.start]), Keep::None);
+                        done = run.end;
+                        push(sum(&block[run]), Keep::All);
+                    }
+                    push(sum(&block[done..]), Keep::None);
+                }
+            }
+        }
+        if kept(&inner) > limit {
+            return Err(too_large());
+        }
+        if let Some(valid) = valid {
+            lengths = spread(&lengths, valid.words(), valid.len(), 0);
+        }
+        Ok((lengths, inner))
+    }
+}
+
+pub enum Strings {
+    Direct { bytes: Box<Input>, lengths: Lengths, is_text: bool },
+    Coded { codes: Integers<i32>, dictionary: Arc<Dictionary> },
+}
+
+impl Strings {
+    pub fn open(opener: &mut Opener, is_text: bool) -> Result<Self> {
+        let Some(entry_count) = opener.dictionary_size() else {
+            let bytes = opener.input(stream::DATA, 0).into();
+            let lengths = Lengths(opener.integers(stream::LENGTH, false));
+            return Ok(Self::Direct { bytes, lengths, is_text });
+        };
+        let dictionary = opener.stripe.part(Part::Dictionary(opener.id), || {
+            if entry_count > MAX_DICTIONARY_ENTRIES {
+                return Err(Error::corrupt("a dictionary claims too many entries"));
+            }
+            let lengths =
+                Lengths(Integers::new(opener.whole(stream::LENGTH), opener.format(false)));
+            let mut entries = Self::Direct {
+                bytes: opener.whole(stream::DICTIONARY_DATA).into(),
+                lengths,
+                is_text,
+            };
+            let entries = entries.gather(&[Span::all(entry_count as usize)], None, Limits::ROW)?;
+            let dictionary = entries.into_dictionary();
+            let size_bytes = dictionary.size_bytes();
+            Ok((dictionary, size_bytes))
+        })?;
+        Ok(Self::Coded { codes: opener.integers(stream::DATA, false), dictionary })
+    }
+
+    pub fn gather(
+        &mut self,
+        spans: &[Span],
+        valid: Option<&Bits>,
+        limits: Limits,
+    ) -> Result<Entries> {
+        match self {
+            Self::Direct { bytes, lengths, is_text } => {
+                let (lengths, spans) = lengths.gather(spans, valid, limits.bytes)?;
+                Entries::new(&lengths, gather_bytes(bytes, &spans)?, *is_text).ok_or_else(|| {
+                    Error::corrupt("a string is not UTF-8; such a column must be written as binary")
+                })
+            }
+            Self::Coded { codes, dictionary } => dictionary
+                .pick(codes.gather(spans)?, valid, limits.bytes)
+                .map_err(|error| match error {
+                    PickError::NoSuchEntry => Error::corrupt("a code lies outside its dictionary"),
+                    PickError::TooManyBytes => too_large(),
+                }),
+        }
+    }
+}
+
+/// `spans` keep all or none of their bytes.
+fn gather_bytes(input: &mut Input, spans: &[Span]) -> Result<Vec<u8>> {
+    let mut bytes = with_capacity(kept(spans))?;
+    for span in spans {
+        if let Some(group) = span.seek {
+            input.seek(group)?;
+        }
+        match span.keep {
+            Keep::All => input.read(span.len, &mut bytes)?,
+            _ => input.skip(span.len)?,
+        }
+    }
+    Ok(bytes)
+}

@@ -1,0 +1,4 @@
+//! The ORC reader and writer, through their public API.
+
+mod round_trip;
+mod support;
