@@ -51,7 +51,7 @@ pub(crate) fn from_json<T: DeserializeOwned>(json: &str) -> Result<T> {
 
 /// A compact encoding, followed by its CRC32.
 pub(crate) fn to_blob(value: &impl Serialize) -> Result<Vec<u8>> {
-    let mut blob = postcard::to_allocvec(value).map_err(damaged)?;
+    let mut blob = postcard::to_extend(value, Vec::new()).map_err(damaged)?;
     blob.extend(crc32fast::hash(&blob).to_le_bytes());
     Ok(blob)
 }
