@@ -6,6 +6,7 @@
 mod local;
 mod memory;
 mod metered;
+mod scratch;
 
 use std::fmt::Debug;
 use std::path::Path;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 pub use local::LocalStorage;
 pub use memory::{MemoryFile, MemoryStorage};
 pub use metered::{IoCounts, MeteredStorage};
+pub use scratch::ScratchFile;
 use skep_types::Result;
 
 /// A tree of immutable files.

@@ -1,0 +1,114 @@
+//! One page of a run: entries in the order of their keys, searched where they lie.
+//!
+//! ```text
+//! entry…  start of each entry (u16)…  entry count (u16)  CRC32 of all that
+//! entry = key length (varint), key, value
+//! ```
+//!
+//! A leaf's values are [`Location`](super::Location)s. Above the leaves, a key is the last one of a
+//! page below, and its value is that page's offset and length. Numbers in values are varints.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use skep_types::{Error, Result};
+
+/// A page is closed once it has this many bytes and two entries.
+const FULL_BYTES: usize = 4000;
+
+pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {
+    Error::corrupt(format!("the index is damaged ({cause}); restore the warehouse from a copy"))
+}
+
+#[derive(Default)]
+pub(super) struct PageBuilder {
+    entries: Vec<u8>,
+    starts: Vec<u16>,
+}
+
+impl PageBuilder {
+    pub fn push(&mut self, key: &[u8], value: &impl Serialize) -> Result<()> {
+        self.starts.push(self.entries.len() as u16);
+        let mut scratch = [0; 48];
+        self.entries
+            .extend_from_slice(postcard::to_slice(&key.len(), &mut scratch).map_err(damaged)?);
+        self.entries.extend_from_slice(key);
+        self.entries.extend_from_slice(postcard::to_slice(value, &mut scratch).map_err(damaged)?);
+        Ok(())
+    }
+
+    pub fn len(&self) -> usize {
+        self.starts.len()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.len() >= 2 && self.entries.len() + 2 * self.len() >= FULL_BYTES
+    }
+
+    /// Appends the page to `out`, and starts a new one.
+    pub fn finish_into(&mut self, out: &mut Vec<u8>) {
+        let (start, count) = (out.len(), self.len() as u16);
+        out.append(&mut self.entries);
+        out.extend(self.starts.drain(..).chain([count]).flat_map(u16::to_le_bytes));
+        out.extend(crc32fast::hash(&out[start..]).to_le_bytes());
+    }
+}
+
+pub(super) struct Page {
+    bytes: Vec<u8>,
+    starts_at: usize,
+    count: usize,
+}
+
+impl Page {
+    pub fn parse(bytes: Vec<u8>) -> Result<Self> {
+        let checked = bytes
+            .split_last_chunk()
+            .filter(|(body, crc)| crc32fast::hash(body) == u32::from_le_bytes(**crc));
+        let (body, _) = checked.ok_or_else(|| damaged("a page's checksum does not match"))?;
+        let layout = body.split_last_chunk().and_then(|(rest, count)| {
+            let count = usize::from(u16::from_le_bytes(*count));
+            Some((rest.len().checked_sub(2 * count).filter(|_| count > 0)?, count))
+        });
+        let (starts_at, count) = layout.ok_or_else(|| damaged("a page has no entries"))?;
+        Ok(Self { bytes, starts_at, count })
+    }
+
+    pub fn len(&self) -> usize {
+        self.count
+    }
+
+    /// An entry that does not fit its page has an empty key, and fails when its value is read.
+    #[inline]
+    fn entry(&self, number: usize) -> (&[u8], &[u8]) {
+        let at = self.starts_at + 2 * number;
+        let start = u16::from_le_bytes([self.bytes[at], self.bytes[at + 1]]);
+        let entry = self.bytes.get(start.into()..self.starts_at).unwrap_or_default();
+        let split = postcard::take_from_bytes(entry)
+            .ok()
+            .and_then(|(length, rest)| rest.split_at_checked(length));
+        split.unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn key(&self, number: usize) -> &[u8] {
+        self.entry(number).0
+    }
+
+    pub fn value<T: DeserializeOwned>(&self, number: usize) -> Result<T> {
+        postcard::from_bytes(self.entry(number).1).map_err(damaged)
+    }
+
+    /// The first entry, from `from` on, whose key is not below `key`; or the count.
+    pub fn seek(&self, from: usize, key: &[u8]) -> usize {
+        let (mut low, mut high) = (from, self.count);
+        while low < high {
+            let middle = low.midpoint(high);
+            if self.key(middle) < key {
+                low = middle + 1;
+            } else {
+                high = middle;
+            }
+        }
+        low
+    }
+}

@@ -1,0 +1,45 @@
+//! One batch as an Arrow IPC stream, for inline commits and temporary files.
+
+use arrow::array::RecordBatch;
+use arrow::ipc::MetadataVersion;
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
+use skep_storage::{ReadFile, ScratchFile};
+use skep_types::{Error, Result};
+
+pub(crate) fn encode(batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
+    let options = IpcWriteOptions::try_new(8, false, MetadataVersion::V5)?;
+    let mut writer = StreamWriter::try_new_with_options(out, batch.schema_ref(), options)?;
+    writer.write(batch)?;
+    Ok(writer.finish()?)
+}
+
+pub(crate) fn decode(bytes: &[u8]) -> Result<RecordBatch> {
+    Ok(StreamReader::try_new(bytes, None)?
+        .next()
+        .ok_or_else(|| Error::corrupt("it has no rows"))??)
+}
+
+/// A batch that was moved out of memory.
+#[derive(Clone, Debug)]
+pub struct SpilledBatch {
+    file: ScratchFile,
+    offset: u64,
+    length: usize,
+}
+
+impl SpilledBatch {
+    /// Appends `batch` to `file`.
+    pub fn write(file: &ScratchFile, batch: &RecordBatch) -> Result<Self> {
+        let mut bytes = Vec::with_capacity(crate::batch_bytes(batch) + 4096);
+        encode(batch, &mut bytes)?;
+        Ok(Self { file: file.clone(), offset: file.append(&bytes)?, length: bytes.len() })
+    }
+
+    /// Reads it back.
+    pub fn read(&self) -> Result<RecordBatch> {
+        let mut bytes = vec![0; self.length];
+        self.file.read_at(self.offset, &mut bytes)?;
+        decode(&bytes)
+    }
+}
