@@ -317,10 +317,11 @@ fn close_before_forks(idle: &Arc<Idle>) {
         FORKING.take();
     }
     static INSTALL: Once = Once::new();
-    // SAFETY: the handlers are plain functions that live as long as the process. The one that runs
-    // in the child only releases a lock that the forking thread holds.
-    INSTALL
-        .call_once(|| _ = unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after)) });
+    INSTALL.call_once(|| {
+        // SAFETY: the handlers are plain functions that live as long as the process. The one that
+        // runs in the child only releases a lock that the forking thread holds.
+        unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after)) };
+    });
     let mut pools = POOLS.write().unwrap_or_else(PoisonError::into_inner);
     pools.retain(|pool| pool.strong_count() > 0);
     pools.push(Arc::downgrade(idle));

@@ -55,7 +55,8 @@ impl Catalog {
         let query = "SELECT version, time, operation, inserted, updated, deleted, details
                      FROM changes JOIN commits USING (version)
                      WHERE table_id = ? AND version > ? AND version <= ? ORDER BY version";
-        let rows: Vec<(u64, i64, String, u64, u64, u64, Vec<u8>)> = self
+        type Stored = (u64, i64, String, u64, u64, u64, Vec<u8>);
+        let rows: Vec<Stored> = self
             .0
             .connections
             .read(|sql| sql.rows(query, (table.0, after.0, through.0), |row| row.try_into()))?;

@@ -6,7 +6,7 @@
 //!   output path belongs to one attempt.
 //! - Publishing swaps exactly the inputs for the outputs, or does nothing.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -118,6 +118,24 @@ pub struct Span {
     pub inline_commits: usize,
 }
 
+/// The row of each live inline commit of a table, by partition and write id.
+type LiveInline = BTreeMap<(String, WriteId), i64>;
+
+fn live_inline(sql: Sql<'_>, table: TableId) -> Result<LiveInline> {
+    let query = "SELECT partition, write_id, rowid FROM inline WHERE table_id = ? AND removed = ?";
+    let rows = sql.rows(query, (table.0, LIVE), |row| {
+        Ok(((row.get(0)?, WriteId(row.get(1)?)), row.get(2)?))
+    })?;
+    Ok(rows.into_iter().collect())
+}
+
+impl Span {
+    fn among<'a>(&self, inline: &'a LiveInline) -> impl Iterator<Item = &'a i64> + use<'a> {
+        let end = |write_id| (self.partition.clone(), write_id);
+        inline.range(end(self.low)..=end(self.high)).map(|(_, row)| row)
+    }
+}
+
 /// What a job replaces. The names of its outputs follow from this and from its id.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct JobClaim {
@@ -141,17 +159,14 @@ impl JobClaim {
                 return Ok(false);
             }
         }
+        let inline = live_inline(sql, table)?;
         for span in &self.spans {
-            let params = (table.0, &span.partition, LIVE, span.low.0, span.high.0);
-            let place = "table_id = ? AND partition = ? AND removed = ?";
-            let files = sql.values(
-                &format!("SELECT id FROM files WHERE {place} AND high >= ? AND low <= ?"),
-                params,
-            )?;
-            let inline =
-                format!("SELECT count(*) FROM inline WHERE {place} AND write_id BETWEEN ? AND ?");
+            let query = "SELECT id FROM files
+                         WHERE table_id = ? AND partition = ? AND removed = ? AND high >= ? AND low <= ?";
+            let files =
+                sql.values(query, (table.0, &span.partition, LIVE, span.low.0, span.high.0))?;
             if files.into_iter().map(FileId).collect::<BTreeSet<_>>() != span.files
-                || sql.value::<usize>(&inline, params)? != span.inline_commits
+                || span.among(&inline).count() != span.inline_commits
             {
                 return Ok(false);
             }
@@ -189,10 +204,10 @@ pub(crate) fn claimed(sql: Sql<'_>, table: TableId) -> Result<Vec<(Job, bool)>> 
 }
 
 impl Catalog {
-    /// What other jobs have claimed of a table.
-    pub fn claims(&self, table: TableId) -> Result<Vec<JobClaim>> {
+    /// The jobs that hold a claim on part of a table.
+    pub fn claimed_jobs(&self, table: TableId) -> Result<Vec<Job>> {
         let jobs = self.0.connections.read(|sql| claimed(sql, table))?;
-        Ok(jobs.into_iter().map(|(job, _)| job.claim).collect())
+        Ok(jobs.into_iter().map(|(job, _)| job).collect())
     }
 
     /// Claims a job durably, before it writes anything. `None` if its plan is out of date, or if
@@ -253,12 +268,13 @@ impl Catalog {
             for file in job.claim.spans.iter().flat_map(|span| &span.files).chain(&job.claim.runs) {
                 sql.run("UPDATE files SET removed = ? WHERE id = ?", (revision, file.0))?;
             }
-            for span in job.claim.spans.iter().filter(|span| span.inline_commits > 0) {
-                sql.run(
-                    "UPDATE inline SET removed = ? WHERE table_id = ? AND partition = ? AND removed = ?
-                     AND write_id BETWEEN ? AND ?",
-                    (revision, table, &span.partition, LIVE, span.low.0, span.high.0),
-                )?;
+            let inline = live_inline(sql, job.table)?;
+            let mut flushed = false;
+            for row in job.claim.spans.iter().flat_map(|span| span.among(&inline)) {
+                flushed |=
+                    sql.run("UPDATE inline SET removed = ? WHERE rowid = ?", (revision, row))? > 0;
+            }
+            if flushed {
                 sql.run("UPDATE tables SET inline_removed = ? WHERE id = ?", (revision, table))?;
             }
             for file in outputs {
@@ -269,7 +285,8 @@ impl Catalog {
                 file.insert(sql, job.table, head.revision, fate)?;
             }
             sql.run("UPDATE tables SET files_changed = ? WHERE id = ?", (revision, table))?;
-            let succeed = "UPDATE jobs SET state = 'succeeded', ended = ?, claim = NULL WHERE id = ?";
+            let succeed =
+                "UPDATE jobs SET state = 'succeeded', ended = ?, claim = NULL WHERE id = ?";
             sql.run(succeed, (self.now_micros(), id)).map(|_| true)
         })
     }

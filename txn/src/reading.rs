@@ -183,6 +183,14 @@ impl Catalog {
         Ok(entries)
     }
 
+    /// The partition and write id of each inline commit of a table that is live now.
+    pub fn inline_write_ids(&self, table: TableId) -> Result<Vec<(String, WriteId)>> {
+        let query = "SELECT partition, write_id FROM inline WHERE table_id = ? AND removed = ?";
+        self.0.connections.read(|sql| {
+            sql.rows(query, (table.0, LIVE), |row| Ok((row.get(0)?, WriteId(row.get(1)?))))
+        })
+    }
+
     /// The tables that have inline commits now.
     pub fn tables_with_inline(&self) -> Result<Vec<TableId>> {
         let query = "SELECT id FROM tables WHERE dropped IS NULL

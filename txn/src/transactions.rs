@@ -65,6 +65,11 @@ impl Catalog {
             .map(TransactionId)
     }
 
+    /// Fails if the transaction was aborted from outside.
+    pub fn check_open(&self, transaction: TransactionId) -> Result<()> {
+        self.0.connections.read(|sql| check_open(sql, transaction))
+    }
+
     /// Shows other processes that a transaction writes to a table, with no sync.
     pub fn note_write(&self, transaction: TransactionId, table: TableId) -> Result<()> {
         self.0
@@ -113,13 +118,12 @@ impl Catalog {
         })
     }
 
-    /// Ends a transaction of this process that will not commit. Says whether it left garbage.
-    pub fn roll_back(&self, transaction: TransactionId) -> Result<bool> {
+    /// Ends a transaction of this process that will not commit.
+    pub fn roll_back(&self, transaction: TransactionId) -> Result<()> {
         let query = "SELECT 1 FROM writes WHERE transaction_id = ?1 UNION ALL SELECT 1 FROM tables WHERE creator = ?1";
         let reserved = self.0.connections.read(|sql| sql.any(query, [transaction.0]))?;
         let durability = if reserved { Durability::Synced } else { Durability::Unsynced };
-        self.0.connections.write(durability, |sql| end(sql, transaction))?;
-        Ok(reserved)
+        self.0.connections.write(durability, |sql| end(sql, transaction))
     }
 
     /// Makes sure that these transactions, of any process, never commit.

@@ -1,0 +1,168 @@
+//! Rewrites the events of one bucket.
+//!
+//! The inputs cover disjoint ranges of write ids, and keys sort by write id first. So copying them one
+//! after another keeps the order, and no merge is needed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use skep_format::Batches;
+use skep_format::acid::{Inserts, KeyColumns, Partition, read_delete_events};
+use skep_format::orc::Rows;
+use skep_table::{EventFile, Output, Source, StoredFile, TableView, file_scan};
+use skep_txn::{FileEntry, FileKind, Span};
+use skep_types::{CancelToken, Result, RowKey, RowSet, WriteId};
+
+/// What one bucket holds within a span, oldest first.
+#[derive(Default)]
+pub(crate) struct Bucket {
+    pub sources: Vec<Source>,
+    pub delete_files: Vec<Arc<StoredFile>>,
+    pub inline_deletes: Vec<(RowKey, WriteId)>,
+}
+
+pub(crate) fn buckets_of<'a>(
+    files: impl IntoIterator<Item = &'a Arc<StoredFile>>,
+) -> BTreeMap<u16, Bucket> {
+    let mut buckets = BTreeMap::<_, Bucket>::new();
+    for file in files {
+        match file.entry.kind {
+            FileKind::DeleteDelta(bucket) => {
+                buckets.entry(bucket).or_default().delete_files.push(file.clone())
+            }
+            FileKind::Base(bucket) | FileKind::Delta(bucket) if file.entry.row_count > 0 => {
+                buckets.entry(bucket).or_default().sources.push(Source::File(file.clone()));
+            }
+            _ => {}
+        }
+    }
+    buckets
+}
+
+/// One job's means of rewriting.
+pub(crate) struct Rewriter<'a> {
+    pub view: &'a TableView,
+    pub output: &'a Output,
+    pub cancel: &'a CancelToken,
+}
+
+impl Rewriter<'_> {
+    /// Writes every event of a bucket to a delta and its delete twin.
+    pub fn to_delta(&self, span: &Span, number: u16, bucket: Bucket) -> Result<Vec<FileEntry>> {
+        let rows = self.pick(&bucket, |source, inserts| match source {
+            Source::File(_) => Ok(Rows::All),
+            Source::Memory(_) => {
+                let of_bucket =
+                    inserts.keys()?.positions_where(|_, field| field.bucket().ok() == Some(number));
+                Ok(Rows::Only(Arc::new(of_bucket)))
+            }
+        })?;
+        let delta = self.write(span, FileKind::Delta(number), rows, |file, keys, columns| {
+            file.events.copy(keys, columns)
+        })?;
+        let deletes = self.delete_events(&bucket)?;
+        let write_deletes = || {
+            self.output.write_deletes(
+                &span.partition,
+                number,
+                (span.low, span.high),
+                deletes.iter().copied(),
+            )
+        };
+        Ok(delta
+            .into_iter()
+            .chain((!deletes.is_empty()).then(write_deletes).transpose()?)
+            .collect())
+    }
+
+    /// Writes the live rows of a bucket to a base. Rows that a `recent` write deleted are still part
+    /// of a readable version, and go to a history file; `None` means that every write is recent.
+    pub fn to_base(
+        &self,
+        span: &Span,
+        number: u16,
+        bucket: Bucket,
+        recent: Option<&BTreeSet<WriteId>>,
+    ) -> Result<Vec<FileEntry>> {
+        if let ([Source::File(untouched)], []) = (&bucket.sources[..], &bucket.delete_files[..]) {
+            return Ok(vec![self.output.link_into_base(untouched, span.high)?]);
+        }
+        let mut deletes = self.delete_events(&bucket)?;
+        let positions = |deletes: &[(RowKey, WriteId)], rows: fn(_) -> Rows| {
+            let keys: RowSet = deletes.iter().map(|(key, _)| *key).collect();
+            self.pick(&bucket, |_, inserts| Ok(rows(Arc::new(inserts.keys()?.positions(&keys)))))
+        };
+        let live = positions(&deletes, Rows::Except)?;
+        let base = self.write(span, FileKind::Base(number), live, |file, keys, columns| {
+            file.events.copy(keys, columns)
+        })?;
+        deletes.retain(|(_, deleter)| recent.is_none_or(|recent| recent.contains(deleter)));
+        let history = self.write(
+            span,
+            FileKind::History(number),
+            positions(&deletes, Rows::Only)?,
+            |file, keys, columns| {
+                let event = |key| deletes[deletes.partition_point(|(other, _)| *other < key)];
+                file.events.delete(&keys.iter().map(event).collect::<Vec<_>>(), Some(columns))
+            },
+        )?;
+        Ok(base.into_iter().chain(history).collect())
+    }
+
+    fn delete_events(&self, bucket: &Bucket) -> Result<Vec<(RowKey, WriteId)>> {
+        let mut events = bucket.inline_deletes.clone();
+        for file in &bucket.delete_files {
+            events.extend(read_delete_events(&file.orc(&self.view.store)?)?);
+        }
+        events.sort();
+        Ok(events)
+    }
+
+    fn pick(
+        &self,
+        bucket: &Bucket,
+        rows: impl Fn(&Source, &Inserts) -> Result<Rows>,
+    ) -> Result<Vec<(Arc<Inserts>, Rows)>> {
+        let picked = bucket.sources.iter().map(|source| {
+            let inserts = source.inserts(&self.view.store)?;
+            Ok((inserts.clone(), rows(source, inserts)?))
+        });
+        picked.collect()
+    }
+
+    /// Makes a file of the picked rows, if there are any.
+    fn write(
+        &self,
+        span: &Span,
+        kind: FileKind,
+        picked: Vec<(Arc<Inserts>, Rows)>,
+        append: impl Fn(&mut EventFile, KeyColumns, &[arrow::array::ArrayRef]) -> Result<()>,
+    ) -> Result<Option<FileEntry>> {
+        let (scan, pool) = (file_scan(&self.view.entry.definition), self.output.pool());
+        let (schema, mut splits) = (scan.schema(), Vec::new());
+        for (inserts, rows) in picked {
+            splits.extend(scan.plan(&schema, &Partition::default(), &inserts, rows)?);
+        }
+        let memory_bytes = self.view.store.write_budget() / 2 / pool.threads();
+        let mut file = None;
+        for batch in Batches::from_splits(schema, splits, pool).until_cancelled(self.cancel.clone())
+        {
+            let batch = batch?;
+            if let [columns @ .., keys, _partition] = batch.columns()
+                && batch.num_rows() > 0
+            {
+                let file = match &mut file {
+                    Some(file) => file,
+                    none => none.insert(self.output.create(
+                        &span.partition,
+                        kind,
+                        (span.low, span.high),
+                        memory_bytes,
+                    )?),
+                };
+                append(file, KeyColumns::from_struct(keys)?, columns)?;
+            }
+        }
+        file.map(EventFile::finish).transpose()
+    }
+}

@@ -1,0 +1,316 @@
+//! Writing to one table within a transaction.
+
+mod change;
+mod input;
+mod pack;
+mod step;
+mod upsert;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+pub use change::{Change, RowIds};
+pub(crate) use input::{Input, default_value};
+use skep_format::Batches;
+use skep_format::hive::partition_name;
+use skep_txn::{Scope, UpdateImages, WriteCounts};
+use skep_types::{Error, Predicate, Result, TableKind, Value};
+use step::Keys;
+pub use upsert::{RowTest, UpsertOptions};
+
+use crate::{ReadClaim, Table, Transaction, plain};
+
+/// What an overwrite replaces.
+#[derive(Clone, Debug)]
+pub enum Overwrite {
+    /// Every row.
+    Table,
+    /// The partitions that a condition on the partition columns selects. The new rows must be in those.
+    Partitions(Predicate),
+    /// The partitions that get new rows.
+    WrittenPartitions,
+}
+
+/// Writes to one table. Each call either succeeds or changes nothing.
+///
+/// The columns of the data match by name, in any case and order. A value that its column cannot hold
+/// exactly is refused.
+#[derive(Debug)]
+pub struct TableWriter<'t> {
+    pub(crate) txn: &'t mut Transaction,
+    table: Table,
+}
+
+impl<'t> TableWriter<'t> {
+    pub(crate) fn new(txn: &'t mut Transaction, table: Table) -> Self {
+        Self { txn, table }
+    }
+
+    /// The table as the transaction sees it now.
+    pub fn table(&self) -> Table {
+        self.txn.refreshed(&self.table)
+    }
+
+    /// Runs `calls` as one statement, and notes it in the table's history if it changed anything.
+    pub(crate) fn statement(
+        &mut self,
+        operation: &'static str,
+        calls: impl FnOnce(&mut TableWriter<'_>, &Table) -> Result<WriteCounts>,
+    ) -> Result<WriteCounts> {
+        let table = self.table();
+        self.txn.write(|txn| {
+            let counts = calls(&mut TableWriter::new(txn, table.clone()), &table)?;
+            txn.table_work(&table)?.did(operation, counts);
+            Ok(counts)
+        })
+    }
+
+    /// Adds rows. An omitted column takes its default.
+    pub fn insert(&mut self, data: impl Into<Batches>) -> Result<WriteCounts> {
+        self.statement("INSERT", |writer, table| {
+            if is_plain(table) {
+                return plain::write(writer, data.into(), None);
+            }
+            table.transactional("written to")?;
+            let mut step = writer.txn.step(table)?;
+            fitted(table, data.into())?.try_for_each(|rows| step.insert(&rows?))?;
+            let finished = step.finish(&BTreeSet::new())?;
+            writer.txn.table_work(table)?.apply(finished, Keys::Unchecked)
+        })
+    }
+
+    /// Adds rows, replacing those with the same primary key. The last row of a key wins. An omitted
+    /// column keeps its value in a row that is replaced, and takes its default in a new one.
+    pub fn upsert(&mut self, data: impl Into<Batches>) -> Result<WriteCounts> {
+        self.upsert_with(data, UpsertOptions::default())
+    }
+
+    /// [`upsert`](Self::upsert), with options.
+    pub fn upsert_with(
+        &mut self,
+        data: impl Into<Batches>,
+        options: UpsertOptions,
+    ) -> Result<WriteCounts> {
+        self.statement("UPSERT", |writer, table| {
+            upsert::upsert(writer.txn, table, data.into(), &options)
+        })
+    }
+
+    /// Removes the rows that `predicate` selects.
+    pub fn delete(&mut self, predicate: Predicate) -> Result<WriteCounts> {
+        let rows = self.table().scan().columns([""; 0]).filter(predicate).with_row_ids().run()?;
+        self.apply_as("DELETE", rows.map(|batch| RowIds::from_batch(&batch?).map(Change::Delete)))
+    }
+
+    /// Applies changes to rows that a scan of this transaction's snapshot named. No row may be named
+    /// twice. Primary keys are checked after the last change.
+    pub fn apply(
+        &mut self,
+        changes: impl IntoIterator<Item = Result<Change>>,
+    ) -> Result<WriteCounts> {
+        self.apply_as("MERGE", changes)
+    }
+
+    /// [`apply`](Self::apply), under the name that the table's history shows, such as `UPDATE`.
+    pub fn apply_as(
+        &mut self,
+        operation: &'static str,
+        changes: impl IntoIterator<Item = Result<Change>>,
+    ) -> Result<WriteCounts> {
+        self.statement(operation, |writer, table| {
+            table.transactional("updated, deleted from or merged into")?;
+            let mut input = Input::new(table, &table.schema(), &[])?;
+            let mut step = writer.txn.step(table)?;
+            for change in changes {
+                match change? {
+                    Change::Insert(rows) => step.insert(&input.fit(table, &rows)?)?,
+                    Change::Delete(old) => step.delete(old.iter())?,
+                    Change::Update(old, new) => {
+                        let rows = input.fit(table, &new)?;
+                        if let Some(column) =
+                            table.definition().columns().find(|column| !input.has(column))
+                        {
+                            return Err(Error::invalid(format!(
+                                "an update must give every column, and `{}` is missing",
+                                column.name
+                            )));
+                        }
+                        step.update(old.iter(), &rows)?;
+                    }
+                }
+            }
+            let finished = step.finish(&BTreeSet::new())?;
+            writer.txn.table_work(table)?.apply(finished, Keys::Unchecked)
+        })
+    }
+
+    /// Makes the commit fail with a conflict if another adds or removes a row that `claim` covers.
+    pub fn watch(&mut self, claim: ReadClaim) -> Result<()> {
+        let table = self.table();
+        table.transactional("merged into")?;
+        self.txn.reads.add(&table, claim)
+    }
+
+    /// Replaces every row.
+    pub fn overwrite(&mut self, data: impl Into<Batches>) -> Result<WriteCounts> {
+        self.overwrite_with(data, Overwrite::Table)
+    }
+
+    /// Replaces the rows that `overwrite` says. It conflicts with any concurrent write to them.
+    pub fn overwrite_with(
+        &mut self,
+        data: impl Into<Batches>,
+        overwrite: Overwrite,
+    ) -> Result<WriteCounts> {
+        self.statement("OVERWRITE", |writer, table| match is_plain(table) {
+            true => plain::write(writer, data.into(), Some(overwrite)),
+            false => writer.replace(table, data.into(), overwrite),
+        })
+    }
+
+    /// Removes every row of the partitions that `partitions` selects, at a cost that does not depend
+    /// on their number of rows.
+    pub fn truncate(&mut self, partitions: &Predicate) -> Result<WriteCounts> {
+        self.statement("TRUNCATE", |writer, table| {
+            if matches!(table.definition().kind, TableKind::External(_)) {
+                table.transactional("truncated")?;
+            }
+            writer.empty(table, partitions)
+        })
+    }
+
+    /// Makes an empty partition with these values of the partition columns.
+    pub fn add_partition(&mut self, values: &[Value]) -> Result<()> {
+        let added = self.statement("ADD PARTITION", |writer, table| {
+            let fields = table.view.partition_fields();
+            if fields.is_empty() || fields.len() != values.len() {
+                return Err(Error::invalid(format!(
+                    "`{}` has {} partition columns; give a value for each",
+                    table.name(),
+                    fields.len()
+                )));
+            }
+            let values = values
+                .iter()
+                .zip(&fields)
+                .map(|(value, field)| value.cast(&field.data_type))
+                .collect::<Result<Vec<_>>>()?;
+            let name = partition_name(&fields, &values)?;
+            match writer.txn.table_work(table)?.extend_partition(&name)? {
+                true => Ok(WriteCounts::default()),
+                false => Err(Error::AlreadyExists(format!(
+                    "`{}` already has the partition {name}",
+                    table.name()
+                ))),
+            }
+        });
+        added.map(drop)
+    }
+
+    /// Drops the partitions that `partitions` selects, with the rows that the table owns. Gives how
+    /// many there were.
+    pub fn drop_partitions(&mut self, partitions: &Predicate) -> Result<usize> {
+        let mut count = 0;
+        self.statement("DROP PARTITION", |writer, table| {
+            if table.definition().partition_by.is_empty() {
+                return Err(Error::invalid(format!(
+                    "`{}` is not partitioned; use TRUNCATE",
+                    table.name()
+                )));
+            }
+            let names = table.view.partitions_matching(partitions)?;
+            count = names.len();
+            let counts = if names.is_empty() {
+                WriteCounts::default()
+            } else {
+                writer.empty(table, partitions)?
+            };
+            writer.forget_partitions(names)?;
+            Ok(counts)
+        })?;
+        Ok(count)
+    }
+
+    /// Takes partitions out of the catalog.
+    pub(crate) fn forget_partitions(&mut self, names: Vec<String>) -> Result<()> {
+        let own = self.txn.table_work(&self.table)?.own_mut();
+        own.added_partitions.retain(|name| !names.contains(name));
+        own.dropped_partitions.extend(names.iter().cloned());
+        own.overwrite(Scope { partitions: names.into_iter().collect(), ..Scope::default() });
+        Ok(())
+    }
+
+    fn empty(&mut self, table: &Table, partitions: &Predicate) -> Result<WriteCounts> {
+        if is_plain(table) {
+            return plain::remove_partitions(self, &table.view.partitions_matching(partitions)?)
+                .map(|()| WriteCounts::default());
+        }
+        self.replace(table, Vec::new().into(), Overwrite::Partitions(partitions.clone()))
+    }
+
+    /// Writes a base in each partition that is replaced.
+    fn replace(
+        &mut self,
+        table: &Table,
+        data: Batches,
+        overwrite: Overwrite,
+    ) -> Result<WriteCounts> {
+        let (view, definition) = (table.transactional("overwritten")?, table.definition());
+        let condition = match overwrite {
+            Overwrite::Partitions(condition) => Some(condition.bind(&definition.fields())?),
+            Overwrite::WrittenPartitions if !definition.partition_by.is_empty() => None,
+            Overwrite::Table | Overwrite::WrittenPartitions => Some(Predicate::TRUE),
+        };
+        let mut scope = Scope::default();
+        if let Some(condition) = &condition {
+            scope.partitions = view.partitions_matching(condition)?.into_iter().collect();
+            scope.whole_table = *condition == Predicate::TRUE;
+            scope.open_ended = definition
+                .partition_columns()
+                .iter()
+                .any(|column| condition.listed_values(&column.name).is_none());
+        }
+        let in_scope = view.partition_test(condition.as_ref().unwrap_or(&Predicate::TRUE))?;
+
+        // The new rows are indexed as in a table that the old ones have left.
+        self.txn.table_work(table)?.own_mut().overwrite(scope.clone());
+        let emptied = self.table();
+        let mut step = self.txn.step(&emptied)?;
+        step.rows.as_base()?;
+        fitted(table, data)?.try_for_each(|rows| step.insert(&rows?))?;
+        let finished = step.finish(&scope.partitions)?;
+        scope.partitions.extend(finished.written.partitions.iter().cloned());
+
+        let partitions = scope
+            .partitions
+            .iter()
+            .map(|name| view.partition_named(name).map(Arc::new))
+            .collect::<Result<Vec<_>>>()?;
+        if let Some(outside) = partitions.iter().find(|partition| !in_scope(partition)) {
+            return Err(Error::invalid(format!(
+                "a row belongs in the partition {}, which is not being overwritten; leave it out",
+                outside.name
+            )));
+        }
+        let deleted = view.statistics(partitions)?.row_count.unwrap_or(0);
+        let work = self.txn.table_work(table)?;
+        work.own_mut().overwrite(scope);
+        work.packed.take_if(|writes| !writes.is_empty());
+        work.updates = UpdateImages::default();
+        Ok(WriteCounts { deleted, ..work.apply(finished, Keys::Unchecked)? })
+    }
+}
+
+fn is_plain(table: &Table) -> bool {
+    matches!(table.definition().kind, TableKind::Plain(_) | TableKind::External(_))
+}
+
+/// The batches of `data`, with exactly the table's schema.
+pub(crate) fn fitted(
+    table: &Table,
+    data: Batches,
+) -> Result<impl Iterator<Item = Result<RecordBatch>>> {
+    let mut input = Input::new(table, &data.schema(), &[])?;
+    Ok(data.map(move |batch| input.fit(table, &batch?)))
+}

@@ -1,0 +1,54 @@
+//! Where a table's columns lie in its stored rows.
+
+use std::collections::HashMap;
+
+use skep_format::acid::{Origin, RowScan, ScanColumn};
+use skep_types::{Column, Field, Predicate, Result, TableDefinition, fold_name};
+
+/// A scan of `columns`, for the rows that `predicate` selects.
+pub fn scan_of<'a>(
+    definition: &TableDefinition,
+    columns: impl IntoIterator<Item = &'a Column>,
+    predicate: &Predicate,
+) -> Result<RowScan> {
+    let positions: HashMap<_, _> =
+        definition.file_columns().map(|column| column.id).zip(0..).collect();
+    let locate = |column: &Column| {
+        let origin = match definition.partition_by.iter().position(|id| *id == column.id) {
+            Some(number) => Origin::Partition(number),
+            None => Origin::Stored(positions[&column.id], column.initial_value.clone()),
+        };
+        ScanColumn { field: column.field(), origin }
+    };
+    let mut scan = RowScan::new(columns.into_iter().map(locate).collect());
+    if *predicate != Predicate::TRUE {
+        scan.predicate = predicate.bind(&definition.fields())?;
+        let named =
+            scan.predicate.columns().into_iter().map(|name| definition.column(name).map(locate));
+        scan.filter_columns = named.collect::<Result<_>>()?;
+    }
+    Ok(scan)
+}
+
+/// The fields of the rows in new files. Hive expects lower case, and a dropped column keeps its slot.
+pub(crate) fn file_fields(definition: &TableDefinition) -> Vec<Field> {
+    let field = |column: &Column| {
+        let name = if column.dropped {
+            format!("row__dropped_{}", column.id)
+        } else {
+            fold_name(&column.name)
+        };
+        Field::new(name, column.data_type.clone())
+    };
+    definition.file_columns().map(field).collect()
+}
+
+/// A scan that gives stored rows as new files hold them, with their row ids.
+pub fn file_scan(definition: &TableDefinition) -> RowScan {
+    let columns = definition.file_columns().zip(file_fields(definition)).enumerate();
+    let columns = columns.map(|(position, (column, field))| ScanColumn {
+        field,
+        origin: Origin::Stored(position, column.initial_value.clone()),
+    });
+    RowScan { row_ids: true, ..RowScan::new(columns.collect()) }
+}

@@ -1,0 +1,208 @@
+//! The rows of one partition, and which of them are live.
+
+use std::sync::Arc;
+
+use roaring::RoaringTreemap;
+use skep_format::acid::{Inserts, Partition, deleted_rows};
+use skep_format::batch_bytes;
+use skep_txn::FileKind;
+use skep_types::{Result, RowKey, RowSet, WriteId};
+
+use crate::cache::Files;
+use crate::stored_file::once;
+use crate::{Store, StoredFile, TableView};
+
+/// Something that holds rows.
+#[derive(Clone)]
+pub enum Source {
+    /// A base, delta or history file.
+    File(Arc<StoredFile>),
+    /// Small writes.
+    Memory(Arc<Inserts>),
+}
+
+impl Source {
+    /// Its rows.
+    pub fn inserts(&self, store: &Store) -> Result<&Arc<Inserts>> {
+        match self {
+            Self::File(file) => file.inserts(store),
+            Self::Memory(inserts) => Ok(inserts),
+        }
+    }
+
+    /// False only if it holds no row of this bucket.
+    pub fn may_hold_bucket(&self, bucket: u16) -> bool {
+        match self {
+            Self::File(file) => file.entry.kind.bucket() == Some(bucket),
+            Self::Memory(_) => true,
+        }
+    }
+
+    /// The least and greatest write id that it can hold.
+    pub fn write_ids(&self) -> std::ops::RangeInclusive<WriteId> {
+        match self {
+            Self::File(file) => file.entry.low..=file.entry.high,
+            Self::Memory(_) => WriteId(0)..=WriteId(i64::MAX),
+        }
+    }
+}
+
+/// One partition of a [`TableView`].
+pub struct PartitionView {
+    /// Its name and values.
+    pub partition: Arc<Partition>,
+    /// Where its rows are, oldest first.
+    pub sources: Vec<Source>,
+    view: TableView,
+    files: Arc<Files>,
+    /// For the sources that are committed files, which come first, their places in `files`.
+    file_numbers: Vec<usize>,
+    /// Deletes that are in no file yet.
+    recent_deletes: Vec<Arc<RowSet>>,
+}
+
+impl TableView {
+    /// One of its partitions.
+    pub fn partition(&self, partition: Arc<Partition>) -> Result<Arc<PartitionView>> {
+        let name = partition.name.as_str();
+        let files = self.files(Some(name))?;
+        let holds_rows = |file: &StoredFile| !matches!(file.entry.kind, FileKind::DeleteDelta(_));
+        let file_numbers: Vec<_> =
+            (0..files.all.len()).filter(|number| holds_rows(&files.all[*number])).collect();
+        let own_files = self.own.files.get(&Some(name.into())).into_iter().flatten();
+        let all_files = file_numbers.iter().map(|number| &files.all[*number]).chain(own_files);
+        let mut sources: Vec<_> = all_files.cloned().map(Source::File).collect();
+        let mut recent_deletes: Vec<_> = self.own.deleted.get(name).cloned().into_iter().collect();
+        let inline = self.inline()?.segments(name).filter(|_| !self.own.overwritten.covers(name));
+        for segment in inline.chain(self.own.memory.segments(name)) {
+            sources.extend(segment.inserts.iter().cloned().map(Source::Memory));
+            recent_deletes.extend((!segment.deleted.is_empty()).then(|| segment.deleted.clone()));
+        }
+        Ok(Arc::new(PartitionView {
+            partition,
+            sources,
+            view: self.clone(),
+            files,
+            file_numbers,
+            recent_deletes,
+        }))
+    }
+}
+
+impl PartitionView {
+    /// The rows of the source with this number.
+    pub fn inserts(&self, source: usize) -> Result<&Arc<Inserts>> {
+        self.sources[source].inserts(&self.view.store)
+    }
+
+    /// A history file both holds rows and deletes them.
+    fn delete_files(&self, wanted: impl Fn(u16) -> bool) -> impl Iterator<Item = &Arc<StoredFile>> {
+        self.files.all.iter().filter(move |file| {
+            matches!(file.entry.kind, FileKind::DeleteDelta(bucket) | FileKind::History(bucket) if wanted(bucket))
+        })
+    }
+
+    /// The positions in a source that this snapshot does not show.
+    pub fn dead_positions(&self, source: usize) -> Result<Arc<RoaringTreemap>> {
+        let (view, holder) = (&self.view, &self.sources[source]);
+        let keys = || self.inserts(source)?.keys();
+        let from_files = || {
+            let mut dead = RoaringTreemap::new();
+            if view.hides_writes() {
+                dead = keys()?.positions_where(|write_id, _| !view.shows(write_id));
+            }
+            let later = |file: &&Arc<StoredFile>| file.entry.high >= *holder.write_ids().start();
+            for file in self.delete_files(|bucket| holder.may_hold_bucket(bucket)).filter(later) {
+                dead |= match view.hides_writes() {
+                    true => keys()?
+                        .positions(&deleted_rows(&file.orc(&view.store)?, |id| view.shows(id))?),
+                    false => keys()?.positions(file.deleted(&view.store)?),
+                };
+            }
+            Ok(Arc::new(dead))
+        };
+        let mut dead = match self.file_numbers.get(source) {
+            Some(number) => once(&self.files.dead[*number], from_files)?.clone(),
+            None => from_files()?,
+        };
+        for deleted in &self.recent_deletes {
+            let positions = keys()?.positions(deleted);
+            if !positions.is_empty() {
+                *Arc::make_mut(&mut dead) |= positions;
+            }
+        }
+        Ok(dead)
+    }
+
+    /// The numbers of the sources that can hold rows of the write and bucket of `row`.
+    pub(crate) fn sources_for(&self, row: RowKey) -> Result<impl Iterator<Item = usize>> {
+        let bucket = row.bucket.bucket()?;
+        let may_hold = move |source: &Source| {
+            source.may_hold_bucket(bucket) && source.write_ids().contains(&row.write_id)
+        };
+        Ok((0..self.sources.len()).filter(move |number| may_hold(&self.sources[*number])))
+    }
+
+    /// Whether a delete event names `row`. Only for views of the newest version.
+    pub(crate) fn is_deleted(&self, row: RowKey) -> Result<bool> {
+        let bucket = row.bucket.bucket()?;
+        for file in self
+            .delete_files(|other| other == bucket)
+            .filter(|file| file.entry.high >= row.write_id)
+        {
+            if file.deleted(&self.view.store)?.contains(row) {
+                return Ok(true);
+            }
+        }
+        Ok(self.recent_deletes.iter().any(|deleted| deleted.contains(row)))
+    }
+
+    /// The source and position of `row`, if it is live.
+    pub fn locate(&self, row: RowKey) -> Result<Option<(usize, u64)>> {
+        for source in self.sources_for(row)? {
+            if let Some(position) = self.inserts(source)?.keys()?.position(row) {
+                return Ok((!self.is_deleted(row)?).then_some((source, position)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The positions of the live ones among `rows` in a source.
+    pub fn live_positions(&self, source: usize, rows: &RowSet) -> Result<RoaringTreemap> {
+        let holder = &self.sources[source];
+        let touched = rows.groups().any(|(write_id, bucket, _)| {
+            holder.write_ids().contains(&write_id)
+                && bucket.bucket().is_ok_and(|bucket| holder.may_hold_bucket(bucket))
+        });
+        let positions = if touched {
+            self.inserts(source)?.keys()?.positions(rows)
+        } else {
+            RoaringTreemap::new()
+        };
+        Ok(if positions.is_empty() {
+            positions
+        } else {
+            positions - &*self.dead_positions(source)?
+        })
+    }
+
+    /// Whether every one of `rows` is live.
+    pub fn has_all(&self, rows: &RowSet) -> Result<bool> {
+        let live =
+            (0..self.sources.len()).map(|source| Ok(self.live_positions(source, rows)?.len()));
+        Ok(live.sum::<Result<u64>>()? == rows.len())
+    }
+
+    /// The rows in memory less the deletes in memory, and the size of those rows.
+    pub(crate) fn in_memory(&self) -> (i128, u64) {
+        let batches = self.sources.iter().filter_map(|source| match source {
+            Source::File(_) => None,
+            Source::Memory(inserts) => inserts.batch(),
+        });
+        let (rows, bytes) = batches.fold((0, 0), |(rows, bytes), batch| {
+            (rows + batch.num_rows(), bytes + batch_bytes(batch))
+        });
+        let deletes: u64 = self.recent_deletes.iter().map(|rows| rows.len()).sum();
+        (rows as i128 - i128::from(deletes), bytes as u64)
+    }
+}

@@ -1,0 +1,93 @@
+//! What every table of one open warehouse shares.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use skep_format::Pool;
+use skep_format::index::RunBuilder;
+use skep_format::orc;
+use skep_storage::{ScratchFile, Storage};
+use skep_txn::Catalog;
+use skep_types::TableId;
+
+use crate::cache::TableCache;
+
+/// Past this many tables, the caches of all are dropped and filled again as they are used.
+const MAX_CACHED_TABLES: usize = 1024;
+
+/// An open warehouse's catalog, files, threads and memory.
+pub struct Store {
+    /// The warehouse's directory.
+    pub root: PathBuf,
+    /// Where temporary files go.
+    pub scratch_directory: PathBuf,
+    /// Its files.
+    pub storage: Arc<dyn Storage>,
+    /// Its catalog.
+    pub catalog: Catalog,
+    /// The threads that work for its callers.
+    pub pool: Pool,
+    /// The memory that its work should stay within.
+    pub memory_limit: usize,
+    pub(crate) orc_cache: Arc<orc::Cache>,
+    tables: Mutex<HashMap<TableId, Arc<TableCache>>>,
+}
+
+impl Store {
+    /// A store with empty caches.
+    pub fn new(
+        root: PathBuf,
+        scratch_directory: PathBuf,
+        storage: Arc<dyn Storage>,
+        catalog: Catalog,
+        pool: Pool,
+        memory_limit: usize,
+    ) -> Self {
+        let orc_cache = Arc::new(orc::Cache::new((memory_limit / 8).min(256 << 20)));
+        Self {
+            root,
+            scratch_directory,
+            storage,
+            catalog,
+            pool,
+            memory_limit,
+            orc_cache,
+            tables: Mutex::default(),
+        }
+    }
+
+    /// What one write may hold in rows on their way to files. More would make nothing faster.
+    pub fn write_budget(&self) -> usize {
+        (self.memory_limit / 2).min(256 << 20)
+    }
+
+    /// A builder of an index run that spills to this warehouse's temporary files.
+    pub fn run_builder(&self, pool: &Pool) -> RunBuilder {
+        let directory = self.scratch_directory.clone();
+        let scratch = move || {
+            ScratchFile::new(&directory)
+                .map(|file| (Box::new(file.clone()) as _, Arc::new(file) as _))
+        };
+        RunBuilder::new(self.write_budget() / 2, pool.clone(), Arc::new(scratch))
+    }
+
+    pub(crate) fn cache(&self, table: TableId) -> Arc<TableCache> {
+        let mut tables = self.tables.lock();
+        if tables.len() >= MAX_CACHED_TABLES && !tables.contains_key(&table) {
+            tables.clear();
+        }
+        tables.entry(table).or_default().clone()
+    }
+
+    /// Lets go of what is cached of a table, and so of its open files.
+    pub fn forget_table(&self, table: TableId) {
+        self.tables.lock().remove(&table);
+    }
+
+    /// Lets go of everything that is cached.
+    pub fn forget_tables(&self) {
+        self.tables.lock().clear();
+    }
+}
