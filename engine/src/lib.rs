@@ -27,6 +27,7 @@ mod builder;
 mod locations;
 mod maintenance;
 mod plain;
+mod printing;
 mod scan;
 mod snapshot;
 mod spool;
@@ -37,6 +38,7 @@ mod write;
 
 pub use arrow;
 pub use builder::WarehouseBuilder;
+pub use printing::{TextLayout, spell_batch, write_text};
 pub use scan::Scan;
 pub use skep_format::acid::{Partition, ROW_ID, ROW_PARTITION, row_id_fields};
 pub use skep_format::hive::{BucketHash, bucket_numbers};
