@@ -29,6 +29,10 @@ pub fn conform(array: &ArrayRef, to: &Type) -> Result<ArrayRef> {
         DataType::RunEndEncoded(_, values) => {
             return conform(&cast(array, values.data_type())?, to);
         }
+        DataType::LargeUtf8 => return conform(&narrow::<LargeUtf8Type, Utf8Type>(array)?, to),
+        DataType::LargeBinary => {
+            return conform(&narrow::<LargeBinaryType, BinaryType>(array)?, to);
+        }
         from if from != &target && array.logical_null_count() == array.len() => {
             return Ok(new_null_array(&target, array.len()));
         }
@@ -56,6 +60,23 @@ pub fn conform(array: &ArrayRef, to: &Type) -> Result<ArrayRef> {
         _ if array.data_type() == &target => check_limits(array.clone(), to),
         _ => check_limits(convert_leaf(array, to, &target)?, to),
     }
+}
+
+/// Gives large text or bytes 32-bit offsets, with no copy of the values. Unlike Arrow's cast, it
+/// works on a slice from anywhere in an array of over 2 GiB.
+fn narrow<From, To>(array: &ArrayRef) -> Result<ArrayRef>
+where
+    From: ByteArrayType<Offset = i64>,
+    To: ByteArrayType<Offset = i32, Native = From::Native>,
+{
+    let (offsets, values, nulls) = array.as_bytes::<From>().clone().into_parts();
+    let (first, length) = (offsets[0], offsets[offsets.len() - 1] - offsets[0]);
+    if length > i32::MAX.into() {
+        return Err(Error::invalid("one batch holds over 2 GiB of it; write smaller batches"));
+    }
+    let offsets = OffsetBuffer::new(offsets.iter().map(|offset| (offset - first) as i32).collect());
+    let values = values.slice_with_length(first as usize, length as usize);
+    Ok(Arc::new(GenericByteArray::<To>::try_new(offsets, values, nulls)?))
 }
 
 fn convert_leaf(array: &ArrayRef, to: &Type, target: &DataType) -> Result<ArrayRef> {
@@ -362,6 +383,19 @@ mod tests {
         assert!(refusal("2020-01-01 00:00:00.0000001", Type::TIMESTAMP).contains("does not fit"));
         assert!(refusal(Value::Date(3_000_000), Type::Date).contains("does not fit date"));
         assert!(refusal(5, Type::Date).contains("is not a date"));
+    }
+
+    #[test]
+    fn a_slice_from_far_into_a_large_array_is_narrowed() {
+        let far = 1 << 31;
+        // Zeroed pages that are never touched take no memory.
+        let mut bytes = vec![0_u8; far + 3];
+        bytes[far..].copy_from_slice(b"abc");
+        let offsets = OffsetBuffer::from_lengths([far, 1, 2]);
+        let large: ArrayRef = Arc::new(LargeBinaryArray::new(offsets, bytes.into(), None));
+        let text = conform(&large.slice(1, 2), &Type::String).unwrap();
+        assert_eq!(text.as_string::<i32>(), &StringArray::from(vec!["a", "bc"]));
+        assert!(conform(&large, &Type::Binary).unwrap_err().to_string().contains("2 GiB"));
     }
 
     #[test]
