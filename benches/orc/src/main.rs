@@ -51,7 +51,8 @@ impl Bench {
             let starts = (1..=count).map(|n| (n * n * 2_654_435_761 + n) % (row_count - run));
             Arc::new(starts.flat_map(|start| start..start + run).collect::<RoaringTreemap>())
         };
-        let only = |set| Read { columns: Some(vec![0, 3]), rows: Rows::Only(set), ..Read::default() };
+        let only =
+            |set| Read { columns: Some(vec![0, 3]), rows: Rows::Only(set), ..Read::default() };
         Ok(match workload.split_once(':').unwrap_or((workload, "1")) {
             ("write", threads) => self.writes(threads.parse()?)?,
             ("read", threads) => self.reads(Read::default(), threads.parse()?)?,
@@ -99,7 +100,10 @@ impl Bench {
     fn reads(&self, read: Read, threads: usize) -> Result<Vec<f64>> {
         let (pool, expected) = (Pool::new(threads), self.expected(&read)?);
         let cache = Some(Arc::new(Cache::new(64 << 20)));
-        let file = OrcFile::open(LocalStorage.open(&self.path)?, OpenOptions { cache, ..OpenOptions::default() })?;
+        let file = OrcFile::open(
+            LocalStorage.open(&self.path)?,
+            OpenOptions { cache, ..OpenOptions::default() },
+        )?;
         let run = |run| {
             let (batches, seconds) = timed(|| read_all(&file, read.clone(), &pool))?;
             if run + 1 == self.runs {
@@ -111,11 +115,12 @@ impl Bench {
     }
 
     fn expected(&self, read: &Read) -> Result<RecordBatch> {
-        let considered = BooleanBuffer::collect_bool(self.table.num_rows(), |row| match &read.rows {
-            Rows::All => true,
-            Rows::Only(set) => set.contains(row as u64),
-            Rows::Except(set) => !set.contains(row as u64),
-        });
+        let considered =
+            BooleanBuffer::collect_bool(self.table.num_rows(), |row| match &read.rows {
+                Rows::All => true,
+                Rows::Only(set) => set.contains(row as u64),
+                Rows::Except(set) => !set.contains(row as u64),
+            });
         let selected = BooleanArray::from(&read.predicate.evaluate(&self.table)? & &considered);
         let columns = read.columns.clone().unwrap_or_else(|| (0..self.fields.len()).collect());
         Ok(filter_record_batch(&self.table.project(&columns)?, &selected)?)

@@ -3,12 +3,10 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, StructArray, UInt64Array};
-use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 use proptest::prelude::*;
-use roaring::RoaringTreemap;
 use skep_format::Pool;
-use skep_format::orc::{Cache, Codec, OpenOptions, Read, Rows, WriteOptions};
+use skep_format::orc::{Cache, Codec, OpenOptions, Read, WriteOptions};
 use skep_types::testing::{Generator, config, generator};
 use skep_types::{Field, Type, conform};
 
@@ -31,20 +29,6 @@ fn any_slices(random: &mut Generator, batch: &RecordBatch) -> Vec<RecordBatch> {
     cuts.extend([0, batch.num_rows()]);
     cuts.sort_unstable();
     cuts.windows(2).map(|pair| batch.slice(pair[0], pair[1] - pair[0])).collect()
-}
-
-fn any_rows(random: &mut Generator, row_count: usize) -> (Rows, BooleanBuffer) {
-    let mut set = RoaringTreemap::new();
-    for _ in 0..random.pick(&[0, 1, 3, 40, 1000]) {
-        let start = random.below(row_count + 5) as u64;
-        set.insert_range(start..start + random.pick(&[1, 1, 1, 2, 1 + row_count as u64 / 20]));
-    }
-    let listed = BooleanBuffer::collect_bool(row_count, |row| set.contains(row as u64));
-    match random.below(3) {
-        0 => (Rows::All, BooleanBuffer::new_set(row_count)),
-        1 => (Rows::Only(set.into()), listed),
-        _ => (Rows::Except(set.into()), !&listed),
-    }
 }
 
 /// `CHAR` values come back padded.

@@ -194,7 +194,8 @@ impl BloomFilters {
                 .strip_prefix("1.6.")
                 .is_some_and(|patch| !patch.parse().is_ok_and(|patch: u32| patch > 11));
         let suits_type = match column.data_type {
-            Type::String | Type::Varchar(_) => is_utf8 || has_fix(container, fixed::BLOOM_CHARSET),
+            // The first filters had another layout, and hashed text in the writer's charset.
+            _ if !is_utf8 && !has_fix(container, fixed::BLOOM_CHARSET) => false,
             Type::Decimal(..) | Type::UBigInt => {
                 is_utf8 && (container.is_own() || container.is_by_java())
             }
