@@ -16,14 +16,16 @@ pub(crate) const LIVE: i64 = i64::MAX;
 
 /// Whether the catalog has its tables. Fails if it is not one that this release can use.
 pub(crate) fn exists(sql: Sql<'_>) -> Result<bool> {
-    let format: i64 = sql.value("PRAGMA user_version", ())?;
-    let application: i64 = sql.value("PRAGMA application_id", ())?;
-    match (application, format) {
-        (APPLICATION_ID, FORMAT_VERSION) => Ok(true),
-        (APPLICATION_ID, _) => Err(Error::unsupported(format!(
+    // One statement, so that it sees all or none of another process's `create`.
+    let query = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+                 FROM pragma_application_id, pragma_user_version";
+    let found = sql.rows(query, (), |row| <(i64, i64, i64)>::try_from(row))?;
+    match found[..] {
+        [(APPLICATION_ID, FORMAT_VERSION, _)] => Ok(true),
+        [(APPLICATION_ID, format, _)] => Err(Error::unsupported(format!(
             "the warehouse has format {format}, and this Skep reads up to {FORMAT_VERSION}; upgrade Skep"
         ))),
-        (0, 0) if sql.value::<i64>("SELECT count(*) FROM sqlite_schema", ())? == 0 => Ok(false),
+        [(0, 0, 0)] => Ok(false),
         _ => {
             Err(Error::corrupt("`_skep/catalog.db` is not a Skep catalog; restore it from a copy"))
         }

@@ -55,7 +55,10 @@ impl Inspection<'_> {
         for change in store.catalog.changes(id, after, newest.version())? {
             match store.catalog.footprint(id, change.version)? {
                 None => {
-                    return Err(conflict(change.version, "can no longer be compared with this one"));
+                    return Err(conflict(
+                        change.version,
+                        "can no longer be compared with this one",
+                    ));
                 }
                 Some(footprint) if footprint.redefined => {
                     return Err(conflict(change.version, "altered or dropped the table"));
