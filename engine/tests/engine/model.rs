@@ -13,6 +13,7 @@ use crate::support::*;
 
 /// `k`, `v`, and the partition column `p`. The column `s` is `k` as text.
 type Row = (i64, i64, i64);
+type RowFilter = Box<dyn Fn(&Row) -> bool>;
 
 #[derive(Clone, Debug)]
 struct Model {
@@ -86,7 +87,7 @@ impl Model {
         (0..count).map(row).collect()
     }
 
-    fn filter(&self, random: &mut Generator) -> (Predicate, Box<dyn Fn(&Row) -> bool>) {
+    fn filter(&self, random: &mut Generator) -> (Predicate, RowFilter) {
         let (key, value) =
             (random.below(self.next_key as usize + 1) as i64, random.below(50) as i64);
         match random.below(6) {

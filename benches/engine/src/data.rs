@@ -1,0 +1,59 @@
+//! Generated rows whose keys are text in random order.
+
+use std::sync::Arc;
+
+use skep::arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray};
+use skep::{Batches, Result, TableDefinition};
+
+/// A bijection that scatters numbers.
+pub fn scramble(mut n: u64) -> u64 {
+    for multiplier in [0xbf58_476d_1ce4_e5b9_u64, 0x94d0_49bb_1331_11eb] {
+        n = (n ^ n >> 31).wrapping_add(1).wrapping_mul(multiplier);
+    }
+    n ^ n >> 29
+}
+
+/// The key of the row with this number: 32 hexadecimal digits.
+pub fn key(number: u64) -> String {
+    format!("{:016x}{:016x}", scramble(number), scramble(!number))
+}
+
+/// The rows with these numbers, each with this `revision`.
+pub fn rows(numbers: impl IntoIterator<Item = u64>, revision: i64) -> Result<RecordBatch> {
+    let numbers: Vec<u64> = numbers.into_iter().collect();
+    let statuses =
+        numbers.iter().map(|n| ["new", "paid", "shipped", "returned"][scramble(*n) as usize % 4]);
+    let columns: [(_, ArrayRef); 5] = [
+        ("id", Arc::new(StringArray::from_iter_values(numbers.iter().map(|n| key(*n))))),
+        ("number", Arc::new(Int64Array::from_iter_values(numbers.iter().map(|n| *n as i64)))),
+        ("revision", Arc::new(Int64Array::from_value(revision, numbers.len()))),
+        (
+            "amount",
+            Arc::new(Float64Array::from_iter_values(
+                numbers.iter().map(|n| (scramble(*n) % 100_000) as f64 / 100.0),
+            )),
+        ),
+        ("status", Arc::new(StringArray::from_iter_values(statuses))),
+    ];
+    Ok(RecordBatch::try_from_iter(columns)?)
+}
+
+/// A stream of every `step`th row below `end`.
+pub fn stream(end: u64, step: u64, revision: i64) -> Result<Batches> {
+    const BATCH_ROWS: u64 = 1 << 16;
+    let batch = move |start: u64| {
+        rows((start..end.min(start + BATCH_ROWS * step)).step_by(step as usize), revision)
+    };
+    Ok(Batches::new(
+        rows([], 0)?.schema(),
+        (0..end).step_by((BATCH_ROWS * step) as usize).map(batch),
+    ))
+}
+
+pub fn definition() -> Result<TableDefinition> {
+    TableDefinition::from_arrow(&rows([], 0)?.schema())
+}
+
+pub fn count_rows(batches: Batches) -> Result<u64> {
+    batches.map(|batch| Ok(batch?.num_rows() as u64)).sum()
+}
