@@ -12,6 +12,7 @@ use skep_format::Pool;
 use skep_table::Store;
 use skep_types::{CancelToken, Error, Result, TableId};
 
+use crate::retention::expire_history;
 use crate::{Compactor, clean};
 
 /// A table is maintained once its commits reach one of these totals, ...
@@ -23,6 +24,8 @@ const QUIET: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 /// With nothing to do, it looks this often for what dead processes and finished readers have left.
 const IDLE_SWEEP: Duration = Duration::from_secs(10);
+/// It looks this often for expired history in the tables that nobody writes to.
+const EXPIRY_SWEEP: Duration = Duration::from_secs(600);
 /// A process that is closing runs no job that reads more than this.
 const CLOSING_JOB_BYTES: u64 = 32 << 20;
 
@@ -158,9 +161,16 @@ impl Backlog {
 }
 
 impl Shared {
+    fn expire_all_history(&self) -> Result<()> {
+        let Compactor { store, cancel, .. } = &self.compactor;
+        let mut tables = store.catalog.tables_with_history()?.into_iter();
+        tables.try_for_each(|table| cancel.check().and_then(|()| expire_history(store, table)))
+    }
+
     fn run(&self) {
         let store = &self.compactor.store;
         let mut next_sweep = Instant::now() + QUIET;
+        let mut next_expiry = Instant::now() + IDLE_SWEEP;
         let mut state = self.state.lock();
         while self.compactor.cancel.check().is_ok() {
             let first_due =
@@ -168,6 +178,10 @@ impl Shared {
             let now = Instant::now();
             if now >= next_sweep {
                 parking_lot::MutexGuard::unlocked(&mut state, || {
+                    if now >= next_expiry {
+                        report(self.expire_all_history());
+                        next_expiry = now + EXPIRY_SWEEP;
+                    }
                     report(store.catalog.reap().and_then(|()| clean(store, None)))
                 });
                 next_sweep = Instant::now() + IDLE_SWEEP;

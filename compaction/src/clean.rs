@@ -15,20 +15,30 @@ use skep_table::{Output, Store};
 use skep_txn::{Garbage, Job};
 use skep_types::{Result, TableId, WriteId};
 
-/// Cleans one table or all, except those that somebody else is cleaning.
+/// Cleans one table or all, except those that somebody else is cleaning. A table that fails does not
+/// hold up the others.
 pub fn clean(store: &Store, table: Option<TableId>) -> Result<()> {
-    for table in store.catalog.tables_with_garbage(table)? {
-        let Some(claim) = store.catalog.claim_garbage(table)? else { continue };
+    let tables = store.catalog.tables_with_garbage(table)?;
+    tables.into_iter().map(|table| clean_table(store, table)).fold(Ok(()), Result::and)?;
+    table.map_or_else(|| store.catalog.forget_databases(), |_| Ok(()))
+}
+
+fn clean_table(store: &Store, table: TableId) -> Result<()> {
+    while let Some(claim) = store.catalog.claim_garbage(table)? {
         let garbage = &claim.garbage;
         if let Some(directory) = &garbage.directory {
             let root = store.root.join(directory);
             Sweep { storage: &*store.storage, root: &root, touched: BTreeSet::new() }
                 .remove(garbage)?;
         }
-        if garbage.dropped {
-            store.forget_table(table);
+        // An open descriptor would keep a removed file's bytes on the disk.
+        match garbage.dropped {
+            true => store.forget_table(table),
+            false => store.forget_files(table, &garbage.files),
         }
-        claim.forget()?;
+        if !claim.forget()? {
+            break;
+        }
     }
     Ok(())
 }

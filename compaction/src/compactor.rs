@@ -9,9 +9,10 @@ use skep_format::Pool;
 use skep_table::paths::Maker;
 use skep_table::{Output, Store, StoredFile, TableView};
 use skep_txn::{CompactionKind, FileEntry, FileKind, JobClaim, Span};
-use skep_types::{CancelToken, Error, Predicate, Result, TableId, Version, WriteId};
+use skep_types::{CancelToken, Error, Predicate, Result, TableId, WriteId};
 
 use crate::plan::{self, Unit};
+use crate::retention::{RecentWrites, expire_history};
 use crate::rewrite::{Rewriter, buckets_of};
 use crate::{Settings, clean};
 
@@ -56,16 +57,16 @@ impl Obstacles {
 }
 
 /// The files of one partition, as the planner sees them.
-struct Survey {
+pub(crate) struct Survey {
     view: TableView,
     partition: String,
-    units: Vec<Unit>,
+    pub units: Vec<Unit>,
     files: Vec<Vec<Arc<StoredFile>>>,
-    barriers: Vec<RangeInclusive<WriteId>>,
+    pub barriers: Vec<RangeInclusive<WriteId>>,
 }
 
 impl Survey {
-    fn of(view: &TableView, partition: &str) -> Result<Self> {
+    pub fn of(view: &TableView, partition: &str) -> Result<Self> {
         let all = view.committed_files(Some(partition))?;
         let files: Vec<Vec<_>> =
             all.chunk_by(|a, b| a.entry.high == b.entry.high).map(<[_]>::to_vec).collect();
@@ -94,21 +95,22 @@ impl Survey {
         })
     }
 
-    fn files(&self, units: Range<usize>) -> impl Iterator<Item = &Arc<StoredFile>> {
+    pub fn files(&self, units: Range<usize>) -> impl Iterator<Item = &Arc<StoredFile>> {
         self.files[units].iter().flatten()
     }
 }
 
+/// The newest version of a table, unless it is gone or has no deltas.
+pub(crate) fn newest_view(store: &Arc<Store>, table: TableId) -> Result<Option<TableView>> {
+    let pin = store.catalog.pin()?;
+    let entry = store.catalog.table_by_id(&pin, table)?;
+    let entry = entry.filter(|entry| entry.definition.is_transactional());
+    entry.map(|entry| TableView::open(store.clone(), pin, entry)).transpose()
+}
+
 impl Compactor {
-    /// The newest version of a table, unless it is gone or has no deltas.
     pub(crate) fn view(&self, table: TableId) -> Result<Option<TableView>> {
-        let pin = self.store.catalog.pin()?;
-        let entry = self
-            .store
-            .catalog
-            .table_by_id(&pin, table)?
-            .filter(|entry| entry.definition.is_transactional());
-        entry.map(|entry| TableView::open(self.store.clone(), pin, entry)).transpose()
+        newest_view(&self.store, table)
     }
 
     /// Claims a job, lets `write` make its outputs, and publishes them. False if the plan was stale.
@@ -125,7 +127,7 @@ impl Compactor {
             return Ok(false);
         };
         let published = Output::new(view, Maker::Job(job.id), &self.pool).and_then(|output| {
-            let outputs = write(&Rewriter { view, output: &output, cancel: &self.cancel })?;
+            let outputs = write(&Rewriter::new(view, &output, &self.cancel)?)?;
             output.seal()?;
             catalog.publish(&job, &view.pin, &outputs)
         });
@@ -140,11 +142,22 @@ impl Compactor {
     }
 
     fn merge(&self, survey: &Survey, kind: CompactionKind, units: Range<usize>) -> Result<bool> {
+        self.merge_as(survey, kind, survey.units[units.end - 1].high, units)
+    }
+
+    /// Merges some units into one whose name ends at the write id `high`.
+    pub(crate) fn merge_as(
+        &self,
+        survey: &Survey,
+        kind: CompactionKind,
+        high: WriteId,
+        units: Range<usize>,
+    ) -> Result<bool> {
         let (view, is_major) = (&survey.view, kind == CompactionKind::Major);
         let span = Span {
             partition: survey.partition.clone(),
             low: if is_major { WriteId(0) } else { survey.units[units.start].low },
-            high: survey.units[units.end - 1].high,
+            high,
             files: survey.files(units.clone()).filter_map(|file| file.entry.id).collect(),
             inline_commits: 0,
         };
@@ -153,10 +166,14 @@ impl Compactor {
             kind,
             JobClaim { spans: vec![span.clone()], ..JobClaim::default() },
             |rewriter| {
-                let recent = if is_major { recent_writes(view)? } else { None };
+                let recent = if is_major {
+                    RecentWrites::of(view, view.horizon())?
+                } else {
+                    RecentWrites::All
+                };
                 let buckets = buckets_of(survey.files(units)).into_iter().collect();
                 let written = self.pool.map(buckets, |(number, bucket)| match is_major {
-                    true => rewriter.to_base(&span, number, bucket, recent.as_ref()),
+                    true => rewriter.to_base(&span, number, bucket, &recent),
                     false => rewriter.to_delta(&span, number, bucket),
                 });
                 let mut outputs = written.into_iter().collect::<Result<Vec<_>>>()?.concat();
@@ -177,7 +194,7 @@ impl Compactor {
     ) -> Result<()> {
         self.wait_for_running_jobs(table)?;
         self.flush(table)?;
-        self.expire_history(table)?;
+        expire_history(&self.store, table)?;
         let names = match self.view(table)? {
             Some(view) if matches!(kind, CompactionKind::Minor | CompactionKind::Major) => {
                 view.partitions_matching(partitions)?
@@ -206,7 +223,7 @@ impl Compactor {
     }
 
     /// A job that was asked for should cover what the running ones are merging.
-    fn wait_for_running_jobs(&self, table: TableId) -> Result<()> {
+    pub(crate) fn wait_for_running_jobs(&self, table: TableId) -> Result<()> {
         const POLL: Duration = Duration::from_millis(10);
         const POLLS: usize = 60_000;
         let catalog = &self.store.catalog;
@@ -224,23 +241,6 @@ impl Compactor {
         Err(Error::Busy("another compaction of the table has run for ten minutes; see SHOW COMPACTIONS, and try again".into()))
     }
 
-    /// Gives up the versions that are older than the table's retention.
-    fn expire_history(&self, table: TableId) -> Result<()> {
-        let Some(view) = self.view(table)? else {
-            return Ok(());
-        };
-        let (catalog, retention) =
-            (&self.store.catalog, Settings::of(&view.entry.definition)?.retention);
-        let cutoff = chrono::TimeDelta::from_std(retention)
-            .ok()
-            .and_then(|age| catalog.clock().now().checked_sub_signed(age));
-        let horizon = cutoff.map(|cutoff| catalog.version_at(cutoff)).transpose()?.flatten();
-        match horizon.map(|horizon| horizon.min(view.last_changed())) {
-            Some(horizon) if horizon > view.horizon() => catalog.raise_horizon(table, horizon),
-            _ => Ok(()),
-        }
-    }
-
     /// Does what a table is due, in the given partitions or all, and cleans. A job that would read
     /// more than `job_bytes` is left to somebody with more time.
     pub fn maintain(
@@ -250,7 +250,7 @@ impl Compactor {
         job_bytes: u64,
     ) -> Result<()> {
         let mut due = self.flush(table)?;
-        self.expire_history(table)?;
+        expire_history(&self.store, table)?;
         match (partitions, self.view(table)?) {
             (Some(given), _) => due.extend(given.iter().cloned()),
             (None, Some(view)) => due.extend(view.partitions_matching(&Predicate::TRUE)?),
@@ -296,13 +296,4 @@ impl Compactor {
                 .free_bytes(&view.directory())?
                 .is_none_or(|free| free >= bytes + RESERVE_BYTES))
     }
-}
-
-/// The writes that some readable version does not show yet, or `None` if that is all of them.
-fn recent_writes(view: &TableView) -> Result<Option<BTreeSet<WriteId>>> {
-    if view.horizon() == Version(0) {
-        return Ok(None);
-    }
-    let changes = view.store.catalog.changes(view.entry.id, view.horizon(), view.pin.version())?;
-    Ok(Some(changes.into_iter().flat_map(|change| change.write_ids).collect()))
 }

@@ -45,7 +45,7 @@ impl Compactor {
         Ok(false)
     }
 
-    fn merge_index_runs(
+    pub(crate) fn merge_index_runs(
         &self,
         view: &TableView,
         index: IndexId,

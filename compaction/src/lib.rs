@@ -9,10 +9,14 @@ mod compactor;
 mod flush;
 mod index;
 mod plan;
+mod retention;
 mod rewrite;
+mod scrub;
 mod settings;
+mod vacuum;
 
 pub use background::{Activity, Background};
 pub use clean::clean;
 pub use compactor::Compactor;
 pub use settings::Settings;
+pub use vacuum::{Vacuumed, VacuumedFile, rehearse_vacuum};

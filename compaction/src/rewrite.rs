@@ -3,7 +3,7 @@
 //! The inputs cover disjoint ranges of write ids, and keys sort by write id first. So copying them one
 //! after another keeps the order, and no merge is needed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use skep_format::Batches;
@@ -12,6 +12,8 @@ use skep_format::orc::Rows;
 use skep_table::{EventFile, Output, Source, StoredFile, TableView, file_scan};
 use skep_txn::{FileEntry, FileKind, Span};
 use skep_types::{CancelToken, Result, RowKey, RowSet, WriteId};
+
+use crate::retention::{ForgottenColumns, RecentWrites};
 
 /// What one bucket holds within a span, oldest first.
 #[derive(Default)]
@@ -43,10 +45,15 @@ pub(crate) fn buckets_of<'a>(
 pub(crate) struct Rewriter<'a> {
     pub view: &'a TableView,
     pub output: &'a Output,
-    pub cancel: &'a CancelToken,
+    cancel: &'a CancelToken,
+    forgotten: ForgottenColumns,
 }
 
-impl Rewriter<'_> {
+impl<'a> Rewriter<'a> {
+    pub fn new(view: &'a TableView, output: &'a Output, cancel: &'a CancelToken) -> Result<Self> {
+        Ok(Self { view, output, cancel, forgotten: ForgottenColumns::of(view, view.horizon())? })
+    }
+
     /// Writes every event of a bucket to a delta and its delete twin.
     pub fn to_delta(&self, span: &Span, number: u16, bucket: Bucket) -> Result<Vec<FileEntry>> {
         let rows = self.pick(&bucket, |source, inserts| match source {
@@ -76,15 +83,17 @@ impl Rewriter<'_> {
     }
 
     /// Writes the live rows of a bucket to a base. Rows that a `recent` write deleted are still part
-    /// of a readable version, and go to a history file; `None` means that every write is recent.
+    /// of a readable version, and go to a history file.
     pub fn to_base(
         &self,
         span: &Span,
         number: u16,
         bucket: Bucket,
-        recent: Option<&BTreeSet<WriteId>>,
+        recent: &RecentWrites,
     ) -> Result<Vec<FileEntry>> {
-        if let ([Source::File(untouched)], []) = (&bucket.sources[..], &bucket.delete_files[..]) {
+        if let ([Source::File(untouched)], []) = (&bucket.sources[..], &bucket.delete_files[..])
+            && !self.forgotten.are_in(self.view, untouched)?
+        {
             return Ok(vec![self.output.link_into_base(untouched, span.high)?]);
         }
         let mut deletes = self.delete_events(&bucket)?;
@@ -96,7 +105,7 @@ impl Rewriter<'_> {
         let base = self.write(span, FileKind::Base(number), live, |file, keys, columns| {
             file.events.copy(keys, columns)
         })?;
-        deletes.retain(|(_, deleter)| recent.is_none_or(|recent| recent.contains(deleter)));
+        deletes.retain(|(_, deleter)| recent.contains(*deleter));
         let history = self.write(
             span,
             FileKind::History(number),
@@ -138,7 +147,8 @@ impl Rewriter<'_> {
         picked: Vec<(Arc<Inserts>, Rows)>,
         append: impl Fn(&mut EventFile, KeyColumns, &[arrow::array::ArrayRef]) -> Result<()>,
     ) -> Result<Option<FileEntry>> {
-        let (scan, pool) = (file_scan(&self.view.entry.definition), self.output.pool());
+        let (scan, pool) =
+            (self.forgotten.leave_out(file_scan(&self.view.entry.definition)), self.output.pool());
         let (schema, mut splits) = (scan.schema(), Vec::new());
         for (inserts, rows) in picked {
             splits.extend(scan.plan(&schema, &Partition::default(), &inserts, rows)?);

@@ -24,6 +24,7 @@
 //! Every call blocks, and none starts or needs an async runtime.
 
 mod builder;
+mod history;
 mod locations;
 mod maintenance;
 mod plain;
@@ -38,8 +39,11 @@ mod write;
 
 pub use arrow;
 pub use builder::WarehouseBuilder;
+pub use history::{CHANGE_TYPE, COMMIT_VERSION, ChangeFeed, HistoryEntry};
+pub use maintenance::VacuumOptions;
 pub use printing::{TextLayout, spell_batch, write_text};
 pub use scan::Scan;
+pub use skep_compaction::{Vacuumed, VacuumedFile};
 pub use skep_format::acid::{Partition, ROW_ID, ROW_PARTITION, row_id_fields};
 pub use skep_format::hive::{BucketHash, bucket_numbers};
 pub use skep_format::orc::ReadCounters;

@@ -1,10 +1,23 @@
 //! Maintenance on request. It also runs by itself.
 
-use skep_compaction::{Compactor, clean};
-use skep_txn::{CompactionInfo, CompactionKind};
-use skep_types::{CancelToken, Predicate, Result, TableName};
+use std::time::Duration;
 
-use crate::Warehouse;
+use skep_compaction::{Compactor, Vacuumed, clean};
+use skep_txn::{CompactionInfo, CompactionKind};
+use skep_types::{CancelToken, Predicate, Result, TableKind, TableName};
+
+use crate::{Overwrite, TransactionOptions, Warehouse};
+
+/// How [`Warehouse::vacuum`] runs.
+#[derive(Clone, Debug, Default)]
+pub struct VacuumOptions {
+    /// The versions of this much time stay. The default is the table's `skep.history.retention`.
+    pub retain: Option<Duration>,
+    /// Changes nothing, and only says what would go.
+    pub dry_run: bool,
+    /// Stops it early. Versions that it has given up by then stay gone.
+    pub cancel: CancelToken,
+}
 
 impl Warehouse {
     pub(crate) fn compactor(&self, cancel: CancelToken) -> Result<Compactor> {
@@ -35,6 +48,42 @@ impl Warehouse {
         // The snapshot goes first, or it would keep the files that are replaced.
         let id = self.snapshot()?.table(name)?.transactional("compacted")?.entry.id;
         self.compactor(cancel)?.compact(id, kind, partitions)
+    }
+
+    /// Merges the small files of the partitions that `partitions` selects: in a transactional table
+    /// by a major compaction, and in a plain one by writing its rows again.
+    pub fn concatenate(
+        &self,
+        name: impl Into<TableName>,
+        partitions: &Predicate,
+        cancel: CancelToken,
+    ) -> Result<()> {
+        let name = name.into();
+        let is_plain =
+            matches!(self.snapshot()?.table(&name)?.definition().kind, TableKind::Plain(_));
+        if !is_plain {
+            return self.compact_until(name, CompactionKind::Major, partitions, cancel);
+        }
+        let options = TransactionOptions { cancel, ..TransactionOptions::default() };
+        let committed = self.transact_with(options, |txn| {
+            let mut writer = txn.table(&name)?;
+            let rows = writer.table().scan().filter(partitions.clone()).run()?;
+            writer.overwrite_with(rows, Overwrite::Partitions(partitions.clone()))
+        });
+        committed.map(drop)
+    }
+
+    /// Erases a table's older versions for good.
+    ///
+    /// When it retains nothing, no file of the warehouse holds a value that was deleted from the
+    /// table, the catalog included. If a snapshot in any process prevents that, this one's too, it
+    /// fails with [`Busy`](crate::Error::Busy) and names the process.
+    pub fn vacuum(&self, name: impl Into<TableName>, options: VacuumOptions) -> Result<Vacuumed> {
+        let id = self.snapshot()?.table(name)?.transactional("vacuumed")?.entry.id;
+        if options.dry_run {
+            return skep_compaction::rehearse_vacuum(self.store(), id, options.retain);
+        }
+        self.compactor(options.cancel)?.vacuum(id, options.retain)
     }
 
     /// Does all the maintenance that any table is due, and returns when none is left. A table that

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 use skep_format::acid::{InlinePayload, Partition};
 use skep_format::hive::partition_values;
-use skep_txn::TableHead;
+use skep_txn::{FileEntry, TableHead};
 use skep_types::{Result, Revision, TableDefinition};
 
 use crate::overlay::Overlay;
@@ -98,6 +98,16 @@ impl TableCache {
             *slot = (head.files_changed, files.clone());
         }
         Ok(files)
+    }
+
+    pub fn forget_files(&self, gone: &[FileEntry]) {
+        let mut cached = self.files.lock();
+        for entry in gone {
+            let lists = |files: &Files| files.all.iter().any(|file| file.entry.id == entry.id);
+            if cached.get(&entry.partition).is_some_and(|(_, files)| lists(files)) {
+                cached.remove(&entry.partition);
+            }
+        }
     }
 
     pub fn inline(&self, view: &TableView, head: TableHead) -> Result<Arc<Overlay>> {

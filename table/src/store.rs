@@ -9,7 +9,7 @@ use skep_format::Pool;
 use skep_format::index::RunBuilder;
 use skep_format::orc;
 use skep_storage::{ScratchFile, Storage};
-use skep_txn::Catalog;
+use skep_txn::{Catalog, FileEntry};
 use skep_types::TableId;
 
 use crate::cache::TableCache;
@@ -84,6 +84,14 @@ impl Store {
     /// Lets go of what is cached of a table, and so of its open files.
     pub fn forget_table(&self, table: TableId) {
         self.tables.lock().remove(&table);
+    }
+
+    /// Lets go of what is cached of the partitions that list any of these files, which are gone.
+    pub fn forget_files(&self, table: TableId, gone: &[FileEntry]) {
+        let cache = self.tables.lock().get(&table).cloned();
+        if let Some(cache) = cache {
+            cache.forget_files(gone);
+        }
     }
 
     /// Lets go of everything that is cached.

@@ -218,6 +218,11 @@ impl Drop for Connections {
 }
 
 impl Writer<'_> {
+    /// Runs statements that cannot be part of a transaction.
+    pub fn outside_transaction<T>(&self, work: impl FnOnce(Sql<'_>) -> Result<T>) -> Result<T> {
+        self.connections.read(work)
+    }
+
     /// Runs `work` in one transaction, which holds the catalog's write lock from its start.
     pub fn write<T>(
         &self,

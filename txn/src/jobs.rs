@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use skep_types::{Result, Revision, TableId, TableName, WriteId};
+use skep_types::{Result, Revision, TableId, TableName, Version, WriteId};
 
 use crate::connections::{Durability, Sql};
 use crate::entries::Fate;
@@ -210,6 +210,16 @@ impl Catalog {
         Ok(jobs.into_iter().map(|(job, _)| job).collect())
     }
 
+    /// Takes a write id that no write will use, to name a base that would otherwise repeat the name
+    /// of the one that it replaces. The job's claim makes it durable.
+    pub fn skip_write_id(&self, table: TableId) -> Result<WriteId> {
+        let next = "UPDATE tables SET last_write_id = last_write_id + 1 WHERE id = ? RETURNING last_write_id";
+        self.0
+            .connections
+            .write(Durability::Unsynced, |sql| sql.value(next, [table.0]))
+            .map(WriteId)
+    }
+
     /// Claims a job durably, before it writes anything. `None` if its plan is out of date, or if
     /// another job holds part of it.
     pub fn claim(
@@ -277,9 +287,12 @@ impl Catalog {
             if flushed {
                 sql.run("UPDATE tables SET inline_removed = ? WHERE id = ?", (revision, table))?;
             }
+            // The horizon never passes the table's last commit, so neither may this.
+            let last_commit =
+                Version(sql.value("SELECT version FROM tables WHERE id = ?", [table])?);
             for file in outputs {
                 let fate = match file.kind {
-                    FileKind::History(_) => Fate::HistoryUntil(pin.version()),
+                    FileKind::History(_) => Fate::HistoryUntil(pin.version().min(last_commit)),
                     _ => Fate::Live,
                 };
                 file.insert(sql, job.table, head.revision, fate)?;

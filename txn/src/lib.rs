@@ -11,6 +11,7 @@ mod catalog;
 mod commit;
 mod connections;
 mod entries;
+mod erase;
 mod footprint;
 mod garbage;
 mod history;

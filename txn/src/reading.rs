@@ -158,6 +158,22 @@ impl Catalog {
         self.0.connections.read(|sql| sql.rows(&query, params, FileEntry::from_row))
     }
 
+    /// The partitions that have a file which may hold events of `write_id` or of a later write.
+    pub fn partitions_written_since(
+        &self,
+        pin: &Pin,
+        table: TableId,
+        write_id: WriteId,
+    ) -> Result<Vec<String>> {
+        let query = format!(
+            "SELECT DISTINCT partition FROM files
+             WHERE table_id = ?3 AND partition IS NOT NULL AND high >= ?4 AND {}",
+            visible(pin)
+        );
+        let params = (pin.revision().0, pin.version().0, table.0, write_id.0);
+        self.0.connections.read(|sql| sql.values(&query, params))
+    }
+
     /// The inline commits after the revision `after`, by write id.
     pub fn inline(&self, pin: &Pin, table: TableId, after: Revision) -> Result<Vec<InlineEntry>> {
         // Two ranges of the index, so that the usual call reads only the rows that it returns.

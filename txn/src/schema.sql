@@ -9,7 +9,12 @@ CREATE TABLE head (
 );
 INSERT INTO head VALUES (0, 0, 0, 0);
 
-CREATE TABLE commits (version INTEGER PRIMARY KEY, time INTEGER NOT NULL);
+-- The one row that tells a warehouse and its replicas from all others.
+CREATE TABLE identity (
+    warehouse BLOB NOT NULL,
+    copied INTEGER -- in a replica, the version that was last copied into it
+);
+INSERT INTO identity VALUES (randomblob(16), NULL);
 
 -- Databases, definitions and partitions are added and removed at versions.
 CREATE TABLE databases (
@@ -96,11 +101,12 @@ CREATE INDEX inline_by_table ON inline (table_id, removed, added);
 CREATE TABLE changes (
     table_id INTEGER NOT NULL,
     version INTEGER NOT NULL,
+    time INTEGER NOT NULL,
     operation TEXT NOT NULL,
     inserted INTEGER NOT NULL,
     updated INTEGER NOT NULL,
     deleted INTEGER NOT NULL,
-    details BLOB NOT NULL,
+    details BLOB, -- NULL once no older version can be read
     PRIMARY KEY (table_id, version)
 ) WITHOUT ROWID;
 

@@ -6,8 +6,8 @@ use skep_table::paths::Maker;
 use skep_table::{Output, WrittenRows};
 use skep_txn::{TableEntry, WriteCounts};
 use skep_types::{
-    Column, ColumnDefault, ColumnId, Error, Index, IndexId, Properties, Result, TableDefinition,
-    TableName, Type, Value, col, same_name,
+    Column, ColumnDefault, ColumnId, Error, Index, IndexId, Predicate, Properties, Result,
+    TableDefinition, TableName, Type, Value, col, same_name,
 };
 
 use super::Transaction;
@@ -110,9 +110,8 @@ impl Transaction {
             let redefined = txn.refreshed(&table);
             match alteration {
                 Alteration::CreateIndex { .. } => txn.build_newest_index(&redefined),
-                Alteration::Rebucket(_) => {
-                    TableWriter::new(txn, redefined).overwrite(table.scan().run()?).map(drop)
-                }
+                Alteration::Rebucket(_) => TableWriter::new(txn, redefined)
+                    .rebalance(&Predicate::TRUE, Some(table.scan().run()?)),
                 _ => Ok(()),
             }
         })

@@ -3,6 +3,7 @@
 mod change;
 mod input;
 mod pack;
+mod rewrite;
 mod step;
 mod upsert;
 
@@ -237,7 +238,10 @@ impl<'t> TableWriter<'t> {
         let own = self.txn.table_work(&self.table)?.own_mut();
         own.added_partitions.retain(|name| !names.contains(name));
         own.dropped_partitions.extend(names.iter().cloned());
-        own.overwrite(Scope { partitions: names.into_iter().collect(), ..Scope::default() });
+        // A transactional table has emptied them with bases, which must stay to hide their history.
+        if is_plain(&self.table) {
+            own.overwrite(Scope { partitions: names.into_iter().collect(), ..Scope::default() });
+        }
         Ok(())
     }
 

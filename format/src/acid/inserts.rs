@@ -66,6 +66,18 @@ impl Inserts {
         }
     }
 
+    /// False only if every row is NULL at this position, or ends before it.
+    pub fn may_have_value(&self, position: usize) -> bool {
+        position < self.fields.len()
+            && self.row_count() > 0
+            && match &self.holder {
+                Holder::File(file, root) => {
+                    file.bounds(&[root, &[position][..]].concat()).may_have_value
+                }
+                Holder::Memory(rows) => rows.column(position).null_count() < rows.num_rows(),
+            }
+    }
+
     /// The rows, if they are in memory.
     pub fn batch(&self) -> Option<&RecordBatch> {
         match &self.holder {

@@ -27,7 +27,6 @@ pub(super) fn record(
         head.defined = head.version;
     }
     head.write(sql)?;
-    sql.run("INSERT INTO commits VALUES (?, ?)", (head.version.0, head.time_micros))?;
     for table in commit.written() {
         record_table(sql, table, head)?;
     }
@@ -150,10 +149,11 @@ fn record_table(sql: Sql<'_>, table: &TableCommit, head: Head) -> Result<()> {
     };
     let counts = table.counts;
     sql.run(
-        "INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
         (
             id,
             version,
+            head.time_micros,
             &table.operation,
             counts.inserted,
             counts.updated,
