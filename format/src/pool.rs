@@ -1,7 +1,9 @@
 //! The threads of one warehouse.
 //!
-//! Invariant: waiting for a task that has not started runs it on the waiting thread. So a task may
-//! wait for tasks that it spawned, and a pool with one thread needs no other.
+//! Invariants:
+//! - Waiting for a task that has not started runs it on the waiting thread. So a task may wait for
+//!   other tasks, and a pool with one thread needs no other.
+//! - A waiting thread runs nothing else. Other work might wait for the task beneath it on the stack.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -10,7 +12,6 @@ use std::sync::{Arc, OnceLock};
 
 use crossbeam_channel::{Receiver, bounded};
 use parking_lot::Mutex;
-use rayon::prelude::*;
 
 /// Worker threads, started on first use. Clones share them.
 ///
@@ -41,18 +42,43 @@ impl Pool {
         self.workers.get_or_init(|| (self.threads > 1).then(start).flatten()).as_ref()
     }
 
-    /// Applies `work` to every item at once, and gives the results in order.
+    /// Applies `work` to every item, on the caller's thread and on any that are free, and gives the
+    /// results in order.
     pub fn map<T: Send, R: Send>(
         &self,
         items: Vec<T>,
         work: impl Fn(T) -> R + Send + Sync,
     ) -> Vec<R> {
-        match (items.len() > 1).then(|| self.workers()).flatten() {
-            Some(workers) => {
-                workers.install(|| items.into_par_iter().with_max_len(1).map(work).collect())
-            }
-            None => items.into_iter().map(work).collect(),
+        let helper_count = self.threads.min(items.len()).saturating_sub(1);
+        if helper_count == 0 {
+            return items.into_iter().map(work).collect();
         }
+        let results = Mutex::new(Vec::with_capacity(items.len()));
+        let items = Mutex::new(items.into_iter().enumerate());
+        let next = || items.lock().next();
+        self.share(helper_count, &|| {
+            while let Some((number, item)) = next() {
+                let result = work(item);
+                results.lock().push((number, result));
+            }
+        });
+        let mut results = results.into_inner();
+        results.sort_unstable_by_key(|(number, _)| *number);
+        results.into_iter().map(|(_, result)| result).collect()
+    }
+
+    /// Runs `work` here, and at the same time on up to `helper_count` other threads. Rayon's scopes
+    /// would do, except that they run unrelated jobs while they wait.
+    fn share(&self, helper_count: usize, work: &(dyn Fn() + Sync)) {
+        // SAFETY: only the helpers hold the extended reference, and each is waited for below, even
+        // after a panic. Once `wait` is over, the task's closure has returned or unwound.
+        let work: &'static (dyn Fn() + Sync) = unsafe { std::mem::transmute(work) };
+        let helpers: Vec<_> = (0..helper_count).map(|_| self.spawn(work)).collect();
+        let mut outcome = catch_unwind(AssertUnwindSafe(work));
+        for helper in helpers {
+            outcome = outcome.and(catch_unwind(AssertUnwindSafe(|| helper.wait())));
+        }
+        outcome.unwrap_or_else(|panic| resume_unwind(panic));
     }
 
     /// Starts `work`. Dropping the task before it starts cancels it.
@@ -158,5 +184,39 @@ mod tests {
             assert_eq!(doubled, pool.map((0..50).collect(), |n| n * 2));
             assert_eq!(doubled[49], 98);
         }
+    }
+
+    #[test]
+    fn maps_can_wait_for_tasks_that_are_mapping() {
+        let pool = Pool::new(2);
+        let sum = |pool: &Pool, count: u64| {
+            let slowly = |n| {
+                std::thread::yield_now();
+                n
+            };
+            pool.map((0..count).collect(), slowly).into_iter().sum::<u64>()
+        };
+        for count in 0..300 {
+            let start = |_| {
+                let (inner, outer) = (pool.clone(), pool.clone());
+                let first = pool.spawn(move || sum(&inner, count));
+                pool.spawn(move || first.wait() + sum(&outer, count))
+            };
+            let sums = pool.map((0..3).map(start).collect(), Task::wait);
+            assert_eq!(sums, [2 * (0..count).sum::<u64>(); 3]);
+        }
+    }
+
+    #[test]
+    fn a_panic_in_a_map_goes_on_only_after_the_other_items() {
+        let finished = Mutex::new(0);
+        let work = |n: u32| {
+            assert_ne!(n, 0, "on purpose");
+            *finished.lock() += 1;
+        };
+        assert!(
+            catch_unwind(AssertUnwindSafe(|| Pool::new(2).map((0..100).collect(), work))).is_err()
+        );
+        assert_eq!(finished.into_inner(), 99);
     }
 }
