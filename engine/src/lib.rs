@@ -29,11 +29,13 @@ mod locations;
 mod maintenance;
 mod plain;
 mod printing;
+mod replicate;
 mod scan;
 mod snapshot;
 mod spool;
 mod table;
 mod transaction;
+mod verify;
 mod warehouse;
 mod write;
 
@@ -42,6 +44,7 @@ pub use builder::WarehouseBuilder;
 pub use history::{CHANGE_TYPE, COMMIT_VERSION, ChangeFeed, HistoryEntry};
 pub use maintenance::VacuumOptions;
 pub use printing::{TextLayout, spell_batch, write_text};
+pub use replicate::Replicated;
 pub use scan::Scan;
 pub use skep_compaction::{Vacuumed, VacuumedFile};
 pub use skep_format::acid::{Partition, ROW_ID, ROW_PARTITION, row_id_fields};
@@ -60,5 +63,6 @@ pub use table::Table;
 pub use transaction::{
     Alteration, Committed, Isolation, ReadClaim, Transaction, TransactionOptions,
 };
+pub use verify::{Damage, Verification};
 pub use warehouse::{Metrics, Warehouse};
 pub use write::{Change, Overwrite, RowIds, RowTest, TableWriter, UpsertOptions};

@@ -90,20 +90,12 @@ impl Warehouse {
     /// fails does not hold up the others.
     pub fn maintain(&self) -> Result<()> {
         let compactor = self.compactor(CancelToken::default())?;
-        let mut tables = Vec::new();
-        {
-            let catalog = &self.store().catalog;
-            let pin = catalog.pin()?;
-            for database in catalog.databases(&pin)? {
-                tables.extend(
-                    catalog.tables(&pin, &database.name)?.into_iter().map(|entry| entry.id),
-                );
-            }
-        }
+        let catalog = &self.store().catalog;
+        let tables = catalog.all_tables(&*catalog.pin()?)?;
         let cleaned = clean(self.store(), None);
         tables
             .into_iter()
-            .map(|table| compactor.maintain(table, None, u64::MAX))
+            .map(|table| compactor.maintain(table.id, None, u64::MAX))
             .fold(cleaned, Result::and)
     }
 

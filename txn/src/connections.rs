@@ -11,6 +11,7 @@ use std::sync::{Arc, Once, PoisonError, RwLock, RwLockWriteGuard, Weak};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
+use rusqlite::backup::{Backup, StepResult};
 use rusqlite::config::DbConfig;
 use rusqlite::types::FromSql;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Params, Row};
@@ -218,6 +219,25 @@ impl Drop for Connections {
 }
 
 impl Writer<'_> {
+    /// Replaces the whole catalog with one committed state of `source`, in one synced transaction.
+    pub fn copy_from(&self, source: &Connections) -> Result<()> {
+        self.connections.with_connection(|open| {
+            Sql(&open.connection).script("PRAGMA synchronous = FULL")?;
+            open.durability = Durability::Synced;
+            let step = |from: Sql<'_>| {
+                Backup::new(from.0, &mut open.connection)
+                    .and_then(|backup| backup.step(-1))
+                    .map_err(explain)
+            };
+            match source.read(step)? {
+                StepResult::Done => Ok(()),
+                _ => Err(Error::Busy(
+                    "another process held the catalog while it was copied; try again".into(),
+                )),
+            }
+        })
+    }
+
     /// Runs statements that cannot be part of a transaction.
     pub fn outside_transaction<T>(&self, work: impl FnOnce(Sql<'_>) -> Result<T>) -> Result<T> {
         self.connections.read(work)

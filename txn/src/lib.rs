@@ -7,9 +7,11 @@
 //!
 //! Invariant: no catalog transaction spans data I/O or a caller's code.
 
+mod audit;
 mod catalog;
 mod commit;
 mod connections;
+mod copy;
 mod entries;
 mod erase;
 mod footprint;
@@ -25,6 +27,7 @@ mod turns;
 
 pub use catalog::Catalog;
 pub use commit::{Commit, CommitOutcome, Redefinition, TableCommit};
+pub use copy::Lineage;
 pub use entries::{
     FileEntry, FileId, FileKind, InlineEntry, InlineEvents, TableEntry, TableHead, WriteCounts,
 };

@@ -1,0 +1,69 @@
+//! Copies the tables that have no list of files, whose rows are whatever their directories hold.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use skep_format::hive::is_hidden;
+use skep_storage::{ReadFile, Storage};
+use skep_table::Store;
+use skep_types::Result;
+
+use super::Staging;
+
+/// Plans to make the target's directory `to` hold the visible files of the source's `from`.
+pub(super) fn stage(staging: &mut Staging<'_>, from: &Path, to: &Path) -> Result<()> {
+    let (source, target) = (staging.source, staging.target);
+    let (from, to) = (source.root.join(from), target.root.join(to));
+    let mut stale = visible_files(&*target.storage, &to)?;
+    for file in visible_files(&*source.storage, &from)? {
+        let (original, copy) = (from.join(&file), to.join(&file));
+        if stale.contains(&file)
+            && same_bytes(&*source.storage.open(&original)?, &*target.storage.open(&copy)?)?
+        {
+            stale.remove(&file);
+        } else {
+            staging.add_loose_file(original, copy);
+        }
+    }
+    stale.into_iter().for_each(|file| staging.remove(to.join(file)));
+    Ok(())
+}
+
+/// Removes the copy of a table that the source no longer has.
+pub(super) fn remove(target: &Store, directory: &Path) -> Result<()> {
+    let (storage, directory) = (&*target.storage, target.root.join(directory));
+    let files = visible_files(storage, &directory)?;
+    files.iter().try_for_each(|file| storage.remove_file(&directory.join(file)))?;
+    let parents = files.iter().flat_map(|file| file.ancestors().skip(1)).chain([Path::new("")]);
+    let parents: BTreeSet<_> = parents.map(|parent| directory.join(parent)).collect();
+    parents.iter().rev().try_for_each(|parent| storage.remove_empty_dir(parent).map(drop))
+}
+
+/// Paths from `root`.
+fn visible_files(storage: &dyn Storage, root: &Path) -> Result<BTreeSet<PathBuf>> {
+    let (mut files, mut directories) = (BTreeSet::new(), vec![PathBuf::new()]);
+    while let Some(directory) = directories.pop() {
+        for entry in storage.list(&root.join(&directory))? {
+            match entry.is_dir {
+                _ if is_hidden(&entry.name) && !entry.name.contains('=') => {}
+                true => directories.push(directory.join(entry.name)),
+                false => _ = files.insert(directory.join(entry.name)),
+            }
+        }
+    }
+    Ok(files)
+}
+
+fn same_bytes(a: &dyn ReadFile, b: &dyn ReadFile) -> Result<bool> {
+    const PIECE_BYTES: u64 = 1 << 20;
+    let size = a.size_bytes();
+    let mut same = size == b.size_bytes();
+    for offset in (0..size).step_by(PIECE_BYTES as usize) {
+        let piece = |file: &dyn ReadFile| {
+            let mut bytes = vec![0; (size - offset).min(PIECE_BYTES) as usize];
+            file.read_at(offset, &mut bytes).map(|()| bytes)
+        };
+        same = same && piece(a)? == piece(b)?;
+    }
+    Ok(same)
+}

@@ -1,0 +1,187 @@
+//! Copies a live warehouse, and later only what has changed.
+//!
+//! Invariant: wherever this stops, the target's catalog is whole, has every file that it names, and
+//! knows every other base, delta and run as garbage. Files wait in a hidden directory until all are
+//! there, and one catalog transaction then makes the target the new version.
+
+mod mirror;
+mod places;
+mod staging;
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use places::Place;
+use skep_compaction::clean;
+use skep_storage::{LocalStorage, Storage};
+use skep_table::Store;
+use skep_txn::{Catalog, FileEntry};
+use skep_types::{CancelToken, Error, IoContext, Result, SystemClock, Version};
+use staging::Staging;
+
+use crate::Warehouse;
+use crate::locations::OWN_DIRECTORY;
+
+/// What [`Warehouse::replicate`] did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Replicated {
+    /// The version that the target now has.
+    pub version: Version,
+    /// The files that it lacked.
+    pub files_copied: u64,
+    /// Their size.
+    pub bytes_copied: u64,
+}
+
+impl Warehouse {
+    /// Makes the directory `target` a warehouse with this one's newest version and history, copying
+    /// only the files that it lacks. Writers go on meanwhile. If it is interrupted, the target stays
+    /// at its old version, and the next call goes on from there.
+    ///
+    /// The target must be empty, or a replica of this warehouse that nobody has open or has
+    /// committed to. The files of external tables outside the warehouse are not copied.
+    pub fn replicate(&self, target: impl AsRef<Path>, cancel: CancelToken) -> Result<Replicated> {
+        let source = self.open_store()?;
+        let target = open_target(source, target.as_ref())?;
+        if !self.is_read_only() {
+            let compactor = self.compactor(cancel.clone())?;
+            for table in source.catalog.tables_with_inline()? {
+                compactor.flush(table)?;
+            }
+        }
+        let _keeps_all_history = source.catalog.pin_at(Version(0))?;
+        let draft = source.catalog.draft_replica()?;
+        check_lineage(&draft, &target)?;
+        target.catalog.reap()?;
+        clean(&target, None)?;
+
+        let (old, sources) = (Place::all(&target.catalog)?, Place::all(&draft)?);
+        let directories = places::choose(&target, &old, &sources)?;
+        let mut staging = Staging::new(source, &target, cancel);
+        for (place, directory) in sources.iter().zip(&directories) {
+            let before = old.iter().find(|before| before.entry.id == place.entry.id);
+            match place.entry.definition.is_transactional() {
+                true => stage_files(&mut staging, place, directory, before),
+                false => mirror::stage(&mut staging, &place.directory, directory)?,
+            }
+        }
+        let (files_copied, bytes_copied) = staging.copy()?;
+
+        check_unused(&target)?;
+        let new = || sources.iter().zip(directories.iter().map(PathBuf::as_path));
+        let kept = || old.iter().map(|place| (place, place.directory.as_path()));
+        draft.relocate(
+            &new().map(|(place, directory)| (place.entry.id, directory)).collect::<Vec<_>>(),
+        )?;
+        draft.add_garbage(only_in(kept(), new()))?;
+        draft.erase_free_space()?;
+        target.catalog.add_garbage(only_in(new(), kept()))?;
+        staging.publish(&directories)?;
+        target.catalog.replace_with(&draft)?;
+
+        for place in old
+            .iter()
+            .filter(|place| place.is_mirrored() && !directories.contains(&place.directory))
+        {
+            mirror::remove(&target, &place.directory)?;
+        }
+        clean(&target, None)?;
+        Ok(Replicated { version: draft.version()?, files_copied, bytes_copied })
+    }
+}
+
+fn refusal(target: &Path, reason: impl std::fmt::Display) -> String {
+    format!("`{}` cannot take the replica, because {reason}", target.display())
+}
+
+fn open_target(source: &Store, path: &Path) -> Result<Store> {
+    let refuse = |reason| {
+        Err(Error::invalid(refusal(path, format_args!("{reason}; choose another directory"))))
+    };
+    if path.to_string_lossy().contains("://") {
+        return refuse("it is a URL, and a warehouse must be a local directory");
+    }
+    let absolute = std::path::absolute(path).while_trying("resolve", path)?;
+    let existing = absolute.ancestors().find_map(|ancestor| ancestor.canonicalize().ok());
+    if existing.is_some_and(|existing| existing.starts_with(&source.root)) {
+        return refuse("it is within the warehouse");
+    }
+    let (storage, own) = (LocalStorage, absolute.join(OWN_DIRECTORY));
+    if storage.stat(&own)?.is_none()
+        && storage.list(&absolute)?.iter().any(|entry| entry.name != "lost+found")
+    {
+        return refuse("it is neither empty nor a warehouse");
+    }
+    let catalog = Catalog::open(&own, true, Arc::new(SystemClock))?;
+    let root = absolute.canonicalize().while_trying("resolve", path)?;
+    let target = Store::new(
+        root,
+        own.join("tmp"),
+        Arc::new(storage),
+        catalog,
+        source.pool.clone(),
+        source.memory_limit,
+    );
+    check_unused(&target).map(|()| target)
+}
+
+fn check_unused(target: &Store) -> Result<()> {
+    match target.catalog.other_processes()?.first() {
+        None => Ok(()),
+        Some(process) => Err(Error::Busy(refusal(
+            &target.root,
+            format_args!("process {process} has it open; close it there, and try again"),
+        ))),
+    }
+}
+
+/// Refuses a target that has commits which the source lacks.
+fn check_lineage(source: &Catalog, target: &Store) -> Result<()> {
+    let (ours, theirs) = (source.lineage()?, target.catalog.lineage()?);
+    let reason = match theirs.version {
+        Version(0) => return Ok(()),
+        _ if theirs.warehouse != ours.warehouse => "it holds another warehouse",
+        version if theirs.copied != Some(version) => {
+            "it has commits of its own, which would be lost"
+        }
+        version if version > ours.version => "it has a newer version than this warehouse",
+        _ => return Ok(()),
+    };
+    Err(Error::invalid(refusal(&target.root, format_args!("{reason}; choose another directory"))))
+}
+
+/// Plans the files of a transactional table. One that the target has under another name, as after a
+/// major compaction that left its bucket alone, is linked.
+fn stage_files(staging: &mut Staging<'_>, place: &Place, directory: &Path, before: Option<&Place>) {
+    let content =
+        |file: &FileEntry| (file.partition.clone(), file.size_bytes, file.row_count, file.tail_crc);
+    let (mut paths, mut contents) = (BTreeSet::new(), HashMap::new());
+    for (before, file) in
+        before.iter().flat_map(|before| before.files.iter().map(move |file| (before, file)))
+    {
+        paths.insert(before.directory.join(&file.path));
+        contents.insert(content(file), before.directory.join(&file.path));
+    }
+    for file in place.files.iter().filter(|file| !paths.contains(&directory.join(&file.path))) {
+        staging.add_table_file(file, &place.directory, directory, contents.get(&content(file)));
+    }
+}
+
+/// The files of the transactional tables among `these` that `others` do not have at the same path.
+fn only_in<'a>(
+    these: impl Iterator<Item = (&'a Place, &'a Path)>,
+    others: impl Iterator<Item = (&'a Place, &'a Path)>,
+) -> Vec<(&'a Path, Vec<&'a FileEntry>)> {
+    let present: BTreeSet<_> = others
+        .flat_map(|(place, directory)| place.files.iter().map(move |file| (directory, &file.path)))
+        .collect();
+    let lot = |(place, directory): (&'a Place, &'a Path)| {
+        (
+            directory,
+            place.files.iter().filter(|file| !present.contains(&(directory, &file.path))).collect(),
+        )
+    };
+    these.filter(|(place, _)| !place.is_mirrored()).map(lot).collect()
+}

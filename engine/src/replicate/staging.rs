@@ -1,0 +1,167 @@
+//! Brings files to a hidden directory of the target, and then gives them their names.
+//!
+//! Invariant: a staged file gets its final staged name only once it is whole and synced, so a later
+//! run can trust it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use skep_format::hive::{COMPACTED_MARKER, VERSION_MARKER};
+use skep_storage::{copy, write_file};
+use skep_table::Store;
+use skep_txn::{FileEntry, FileKind};
+use skep_types::{CancelToken, Error, Result};
+
+use crate::locations::OWN_DIRECTORY;
+
+/// A file that the target lacks.
+struct Incoming {
+    from: PathBuf,
+    staged: PathBuf,
+    /// Known for a file that never changes, which an interrupted run may have staged.
+    size_bytes: Option<u64>,
+}
+
+pub(super) struct Staging<'a> {
+    pub source: &'a Store,
+    pub target: &'a Store,
+    cancel: CancelToken,
+    directory: PathBuf,
+    incoming: Vec<Incoming>,
+    /// New paths in the target, and the files there that they will be links to.
+    links: BTreeMap<PathBuf, PathBuf>,
+    /// New bases and deltas, and the source's directories that have their markers.
+    marked: BTreeMap<PathBuf, PathBuf>,
+    removed: Vec<PathBuf>,
+}
+
+impl<'a> Staging<'a> {
+    pub fn new(source: &'a Store, target: &'a Store, cancel: CancelToken) -> Self {
+        Self {
+            source,
+            target,
+            cancel,
+            directory: target.root.join(OWN_DIRECTORY).join("incoming"),
+            incoming: Vec::new(),
+            links: BTreeMap::new(),
+            marked: BTreeMap::new(),
+            removed: Vec::new(),
+        }
+    }
+
+    /// Adds a file of a table, which moves `from` one directory `to` another. The target may have its bytes at `twin`.
+    pub fn add_table_file(
+        &mut self,
+        file: &FileEntry,
+        from: &Path,
+        to: &Path,
+        twin: Option<&PathBuf>,
+    ) {
+        let (from, to) = (
+            self.source.root.join(from).join(&file.path),
+            self.target.root.join(to).join(&file.path),
+        );
+        if let (Some(from), Some(to)) = (from.parent(), to.parent())
+            && !matches!(file.kind, FileKind::Index(_) | FileKind::History(_))
+        {
+            self.marked.insert(to.into(), from.into());
+        }
+        match twin {
+            Some(twin) => _ = self.links.insert(to, self.target.root.join(twin)),
+            None => {
+                let name = format!("{}-{:08x}", file.id.map_or(0, |id| id.0), file.tail_crc);
+                self.add(from, to, &name, Some(file.size_bytes));
+            }
+        }
+    }
+
+    /// Adds a file that the catalog does not list.
+    pub fn add_loose_file(&mut self, from: PathBuf, to: PathBuf) {
+        self.add(from, to, &format!("loose-{}", self.incoming.len()), None);
+    }
+
+    /// Has a file of the target go before the new ones come.
+    pub fn remove(&mut self, path: PathBuf) {
+        self.removed.push(path);
+    }
+
+    fn add(&mut self, from: PathBuf, to: PathBuf, name: &str, size_bytes: Option<u64>) {
+        let staged = self.directory.join(name);
+        self.links.insert(to, staged.clone());
+        self.incoming.push(Incoming { from, staged, size_bytes });
+    }
+
+    /// Stages what is not staged yet, and gives the number of those files and their bytes.
+    pub fn copy(&self) -> Result<(u64, u64)> {
+        let reusable = self.incoming.iter().filter(|file| file.size_bytes.is_some());
+        let present = self.clear_except(&reusable.map(|file| &file.staged).collect())?;
+        let missing = self.incoming.iter().filter(|file| !present.contains(&file.staged));
+        let sizes = self.source.pool.map(missing.collect(), |file| self.copy_one(file));
+        let sizes = sizes.into_iter().collect::<Result<Vec<_>>>()?;
+        Ok((sizes.len() as u64, sizes.iter().sum()))
+    }
+
+    fn copy_one(&self, Incoming { from, staged, size_bytes }: &Incoming) -> Result<u64> {
+        self.cancel.check()?;
+        let (file, storage, partial) = (
+            self.source.storage.open(from)?,
+            &self.target.storage,
+            staged.with_extension("partial"),
+        );
+        if size_bytes.is_some_and(|size| size != file.size_bytes()) {
+            return Err(Error::corrupt(format!(
+                "`{}` is not as long as it was written; run `skep verify`",
+                from.display()
+            )));
+        }
+        copy(&*file, storage.create(&partial)?)?;
+        storage.link(&partial, staged)?;
+        storage.remove_file(&partial).map(|()| file.size_bytes())
+    }
+
+    /// Empties the hidden directory of all but `wanted`, and gives those that are there.
+    fn clear_except(&self, wanted: &BTreeSet<&PathBuf>) -> Result<BTreeSet<PathBuf>> {
+        let (storage, mut present) = (&self.target.storage, BTreeSet::new());
+        for entry in storage.list(&self.directory)? {
+            match self.directory.join(entry.name) {
+                path if wanted.contains(&path) => _ = present.insert(path),
+                path => storage.remove_file(&path)?,
+            }
+        }
+        Ok(present)
+    }
+
+    /// Durably gives every file its name, and makes the tables' `directories`.
+    pub fn publish(self, directories: &[PathBuf]) -> Result<()> {
+        let (storage, root, pool) = (&*self.target.storage, &self.target.root, &self.source.pool);
+        let directories: Vec<_> =
+            directories.iter().map(|directory| root.join(directory)).collect();
+        let mut changed = BTreeSet::new();
+        for directory in &directories {
+            if storage.stat(directory)?.is_none() {
+                storage.create_dir(directory)?;
+                changed.extend(directory.ancestors());
+            }
+        }
+        self.removed.iter().try_for_each(|path| storage.remove_file(path))?;
+        self.links.iter().try_for_each(|(path, original)| storage.link(original, path))?;
+        let mark = |(to, from): (&PathBuf, &PathBuf)| {
+            for (name, content) in [VERSION_MARKER, COMPACTED_MARKER] {
+                if self.source.storage.stat(&from.join(name))?.is_some() {
+                    write_file(storage, &to.join(name), content)?;
+                }
+            }
+            Ok(())
+        };
+        pool.map(self.marked.iter().collect(), mark).into_iter().collect::<Result<()>>()?;
+        changed.extend(
+            self.links.keys().chain(&self.removed).flat_map(|path| path.ancestors().skip(1)),
+        );
+        changed.retain(|directory| directory.starts_with(root));
+        pool.map(changed.into_iter().collect(), |directory| storage.sync_dir(directory))
+            .into_iter()
+            .collect::<Result<()>>()?;
+        self.clear_except(&BTreeSet::new())?;
+        storage.remove_empty_dir(&self.directory).map(drop)
+    }
+}
