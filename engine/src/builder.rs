@@ -10,7 +10,7 @@ use skep_txn::Catalog;
 use skep_types::{Clock, Error, IoContext, Result, SystemClock};
 
 use crate::Warehouse;
-use crate::locations::OWN_DIRECTORY;
+use crate::locations::{IN_MEMORY_ROOT, OWN_DIRECTORY};
 
 const DEFAULT_MEMORY_LIMIT: usize = 4 << 30;
 const LEAST_MEMORY_LIMIT: usize = 16 << 20;
@@ -101,7 +101,7 @@ impl WarehouseBuilder {
         self.check()?;
         let catalog = Catalog::in_memory(self.clock.clone())?;
         Ok(self.build(
-            "/:memory:".into(),
+            IN_MEMORY_ROOT.into(),
             std::env::temp_dir(),
             catalog,
             Arc::new(MemoryStorage::default()),

@@ -24,6 +24,7 @@
 //! Every call blocks, and none starts or needs an async runtime.
 
 mod builder;
+mod files;
 mod history;
 mod locations;
 mod maintenance;
@@ -41,8 +42,10 @@ mod write;
 
 pub use arrow;
 pub use builder::WarehouseBuilder;
+pub use files::{ExportFormat, ExportOptions, FileSource, export};
 pub use history::{CHANGE_TYPE, COMMIT_VERSION, ChangeFeed, HistoryEntry};
 pub use maintenance::VacuumOptions;
+pub use plain::{LoadData, Loaded, Repair, RepairReport};
 pub use printing::{TextLayout, spell_batch, write_text};
 pub use replicate::Replicated;
 pub use scan::Scan;
@@ -50,6 +53,7 @@ pub use skep_compaction::{Vacuumed, VacuumedFile};
 pub use skep_format::acid::{Partition, ROW_ID, ROW_PARTITION, row_id_fields};
 pub use skep_format::hive::{BucketHash, bucket_numbers};
 pub use skep_format::orc::ReadCounters;
+pub use skep_format::text::CsvOptions;
 pub use skep_format::{Batches, Pool, Split, batch_bytes};
 pub use skep_storage as storage;
 pub use skep_table::TableStatistics;

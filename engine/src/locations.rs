@@ -2,15 +2,22 @@
 //!
 //! Invariant: a name becomes exactly one visible directory, whatever its characters.
 
-use std::fmt::Write;
+use std::fmt::{self, Write};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
-use skep_types::{DEFAULT_DATABASE, Error, IoContext, Result, TableName, fold_name, same_name};
+use skep_storage::{LocalStorage, Storage};
+use skep_types::{
+    DEFAULT_DATABASE, Error, Result, TableId, TableKind, TableName, fold_name, same_name,
+};
 
-use crate::Warehouse;
+use crate::{Snapshot, Table, Warehouse};
 
 /// Holds the catalog, and all else that belongs to no table.
 pub(crate) const OWN_DIRECTORY: &str = "_skep";
+
+/// Stands for the directory of a warehouse that has none.
+pub(crate) const IN_MEMORY_ROOT: &str = "/:memory:";
 
 /// A directory name is cut here. If that makes two alike, the second gets a suffix.
 const MAX_NAME_BYTES: usize = 200;
@@ -51,29 +58,146 @@ pub(crate) fn candidate_directories(name: &TableName) -> impl Iterator<Item = Pa
     })
 }
 
-/// A `LOCATION` as the catalog keeps it: free of links and dots, and relative if it is within the
-/// warehouse, so that the warehouse can be moved. A relative one starts at the working directory.
-pub(crate) fn resolve_location(warehouse: &Warehouse, location: &Path) -> Result<PathBuf> {
+/// `path` free of links and dots, as far as it exists. A relative one starts at the working directory.
+pub(crate) fn resolve(path: &Path) -> PathBuf {
+    if let Ok(resolved) = path.canonicalize() {
+        return resolved;
+    }
     let mut resolved = PathBuf::new();
-    for component in std::path::absolute(location).while_trying("resolve", location)?.components() {
+    for component in std::path::absolute(path).as_deref().unwrap_or(path).components() {
         match component {
             Component::ParentDir => _ = resolved.pop(),
             other => resolved.push(other),
         }
         resolved = resolved.canonicalize().unwrap_or(resolved);
     }
-    let root = warehouse.path();
-    if root.starts_with(&resolved) || resolved.starts_with(root.join(OWN_DIRECTORY)) {
-        return Err(refusal(location, "the warehouse's own files are there"));
+    resolved
+}
+
+/// Whether a resolved path is, holds or lies in the catalog's directory, of this warehouse or another.
+pub(crate) fn holds_own_files(warehouse: &Warehouse, path: &Path) -> bool {
+    let below_warehouse = path.strip_prefix(warehouse.path()).unwrap_or(path);
+    warehouse.path().starts_with(path)
+        || below_warehouse.iter().any(|part| part.eq_ignore_ascii_case(OWN_DIRECTORY))
+        || path.join(OWN_DIRECTORY).exists()
+}
+
+/// A `LOCATION` as the catalog keeps it: resolved, and relative if it is within the warehouse, so that
+/// the warehouse can be moved. Plain and external tables may share one, and external ones may nest.
+pub(crate) fn resolve_location(
+    snapshot: &Snapshot,
+    location: &Path,
+    kind: &TableKind,
+) -> Result<PathBuf> {
+    let (warehouse, resolved) = (&snapshot.warehouse, resolve(location));
+    if location.as_os_str().is_empty() || location.to_string_lossy().contains("://") {
+        return Err(refusal(location, "it is not a local path"));
     }
-    let overlaps = |other: &String| {
-        let other = root.join(other);
-        other.starts_with(&resolved) || resolved.starts_with(other)
+    if holds_own_files(warehouse, &resolved) {
+        return Err(refusal(location, "a warehouse's own files are there"));
+    }
+    if resolved.parent() == Some(warehouse.path()) && resolved.extension() == Some("db".as_ref()) {
+        return Err(refusal(location, "a database's tables go there"));
+    }
+    if warehouse.storage_for(&resolved).stat(&resolved)?.is_some_and(|entry| !entry.is_dir) {
+        return Err(refusal(location, "it is a file"));
+    }
+    let may_overlap = |place: &Place| match kind {
+        TableKind::External(_) if !place.is_managed => true,
+        TableKind::External(_) | TableKind::Plain(_) => {
+            place.table.is_some() && place.directory == resolved
+        }
+        TableKind::Transactional | TableKind::View { .. } => false,
     };
-    if warehouse.store().catalog.directories()?.iter().any(overlaps) {
-        return Err(refusal(location, "a transactional table's files are there"));
+    if let Some(place) =
+        Places::of(snapshot)?.iter().find(|place| place.overlaps(&resolved) && !may_overlap(place))
+    {
+        return Err(refusal(
+            location,
+            &format!("{place} has its files in `{}`", place.directory.display()),
+        ));
     }
-    Ok(resolved.strip_prefix(root).unwrap_or(&resolved).into())
+    Ok(resolved.strip_prefix(warehouse.path()).unwrap_or(&resolved).into())
+}
+
+/// The directory of one table.
+pub(crate) struct Place {
+    pub directory: PathBuf,
+    /// `None` for a transactional table, which keeps its directory from before its creation commits
+    /// until its last file is cleaned.
+    pub table: Option<(TableId, TableName)>,
+    pub is_managed: bool,
+}
+
+impl Place {
+    pub fn overlaps(&self, path: &Path) -> bool {
+        self.directory.starts_with(path) || path.starts_with(&self.directory)
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.table {
+            Some((_, name)) => write!(f, "the table `{name}`"),
+            None => f.write_str("a transactional table"),
+        }
+    }
+}
+
+/// Where every table has its files.
+pub(crate) struct Places(Vec<Place>);
+
+impl Places {
+    pub fn of(snapshot: &Snapshot) -> Result<Self> {
+        let (root, catalog) = (snapshot.warehouse.path(), &snapshot.warehouse.store().catalog);
+        let transactional =
+            |directory| Place { directory: root.join(directory), table: None, is_managed: true };
+        let mut places: Vec<Place> =
+            catalog.directories()?.into_iter().map(transactional).collect();
+        for database in snapshot.databases()? {
+            for entry in snapshot.entries(&database.name)? {
+                if let Some(location) =
+                    entry.definition.location.as_ref().filter(|_| entry.directory.is_none())
+                {
+                    let is_managed = !matches!(entry.definition.kind, TableKind::External(_));
+                    places.push(Place {
+                        directory: root.join(location),
+                        table: Some((entry.id, entry.name)),
+                        is_managed,
+                    });
+                }
+            }
+        }
+        Ok(Self(places))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Place> {
+        self.0.iter()
+    }
+
+    /// Another table that has files in or around the location of the plain or external `table`.
+    pub fn sharing(&self, table: &Table) -> Option<&Place> {
+        let location = table.location();
+        self.iter().find(|place| {
+            place.overlaps(&location) && place.table.as_ref().map(|(id, _)| *id) != Some(table.id())
+        })
+    }
+}
+
+impl Warehouse {
+    /// Whether its catalog is in a directory, and not in memory.
+    pub(crate) fn is_on_disk(&self) -> bool {
+        self.path() != Path::new(IN_MEMORY_ROOT)
+    }
+
+    /// What lies outside the warehouse's directory is on the local disk, wherever the warehouse is.
+    pub(crate) fn storage_for(&self, path: &Path) -> Arc<dyn Storage> {
+        if path.starts_with(self.path()) {
+            self.store().storage.clone()
+        } else {
+            Arc::new(LocalStorage)
+        }
+    }
 }
 
 pub(crate) fn refusal(location: &Path, reason: &str) -> Error {

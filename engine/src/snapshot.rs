@@ -102,7 +102,12 @@ impl Snapshot {
             Some(work) => work.view.clone(),
             None => TableView::open(self.warehouse.store().clone(), self.pin.clone(), entry)?,
         };
-        Ok(Table { warehouse: self.warehouse.clone(), view, reads: self.reads.clone() })
+        Ok(Table {
+            warehouse: self.warehouse.clone(),
+            view,
+            reads: self.reads.clone(),
+            files: self.work.files.clone(),
+        })
     }
 
     fn explain_missing(&self, name: &TableName) -> Result<Error> {

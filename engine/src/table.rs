@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -19,6 +20,8 @@ pub struct Table {
     pub(crate) warehouse: Warehouse,
     pub(crate) view: TableView,
     pub(crate) reads: Option<Reads>,
+    /// What its transaction has done to the files of plain and external tables.
+    pub(crate) files: Arc<plain::FileWork>,
 }
 
 impl Table {

@@ -3,15 +3,18 @@
 //! Files are written once, front to back, and never change afterwards. A new file is durable once
 //! [`WriteFile::finish`] has returned and each new directory entry above it is synced.
 
+mod cursor;
 mod local;
 mod memory;
 mod metered;
 mod scratch;
 
+use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use cursor::FileCursor;
 pub use local::LocalStorage;
 pub use memory::{MemoryFile, MemoryStorage};
 pub use metered::{IoCounts, MeteredStorage};
@@ -106,6 +109,22 @@ pub fn copy(from: &dyn ReadFile, mut to: Box<dyn WriteFile>) -> Result<()> {
         to.write(piece)?;
     }
     to.finish()
+}
+
+/// Makes the names of `paths` durable, and those of the directories between them and `root`.
+pub fn sync_directories<'a>(
+    storage: &dyn Storage,
+    root: &Path,
+    paths: impl IntoIterator<Item = &'a Path>,
+) -> Result<()> {
+    let parents = paths
+        .into_iter()
+        .flat_map(|path| path.ancestors().skip(1).take_while(|parent| parent.starts_with(root)));
+    parents
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .rev()
+        .try_for_each(|parent| storage.sync_dir(parent))
 }
 
 /// Writes a small file whole.

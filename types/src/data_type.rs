@@ -352,6 +352,12 @@ impl Type {
         )
     }
 
+    /// Whether its values can name partitions.
+    pub fn can_partition(&self) -> bool {
+        !self.is_nested()
+            && !matches!(self, Self::Binary | Self::FixedBinary(_) | Self::Duration(_))
+    }
+
     /// Whether this is `string`, `varchar` or `char`.
     pub fn is_text(&self) -> bool {
         matches!(self, Self::String | Self::Varchar(_) | Self::Char(_))

@@ -365,10 +365,7 @@ impl TableDefinition {
             Err(Error::invalid(format!("the {data_type} column `{name}` cannot be {role}")))
         };
         for column in self.partition_columns() {
-            let data_type = &column.data_type;
-            if data_type.is_nested()
-                || matches!(data_type, Type::Binary | Type::FixedBinary(_) | Type::Duration(_))
-            {
+            if !column.data_type.can_partition() {
                 return refuse(column, "a partition column");
             }
         }

@@ -52,7 +52,7 @@ impl Table {
             ))
         })?;
         let view = TableView::open(store.clone(), pin, entry)?;
-        Ok(Self { warehouse: self.warehouse.clone(), view, reads: None })
+        Ok(Self { warehouse: self.warehouse.clone(), view, reads: None, files: self.files.clone() })
     }
 
     /// The rows that the commits after `from` changed, up to and including this snapshot's version.

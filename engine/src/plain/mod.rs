@@ -1,45 +1,39 @@
-//! Plain and external tables, whose rows are whatever files their directories hold.
+//! Plain and external tables, whose rows are whatever files their directories hold; and `LOAD DATA`.
+//!
+//! A statement changes no visible file. It stages new files under a hidden name and lists the old
+//! ones to remove (`work`); the commit then makes all of those changes, or none (`publish`).
+//!
+//! Invariant: a file is removed only by the one table that reads it, never through a link, and from
+//! an external table only by an overwrite.
 
-use skep_format::acid::RowScan;
-use skep_format::{Batches, Split};
-use skep_table::TableStatistics;
-use skep_txn::WriteCounts;
-use skep_types::{Error, Result, TableDefinition, TableName};
+mod columns;
+mod ddl;
+mod load;
+mod publish;
+mod read;
+mod repair;
+mod staging;
+mod work;
+mod write;
 
-use crate::{Overwrite, Table, TableWriter, Transaction};
+pub(crate) use ddl::{add_partition, alter, convert, create, drop, drop_partitions, is_conversion};
+pub use load::{LoadData, Loaded};
+pub(crate) use publish::commit_with_files;
+pub(crate) use read::{splits, statistics};
+pub use repair::{Repair, RepairReport};
+use skep_types::{FileFormat, TableDefinition, TableKind};
+pub(crate) use work::FileWork;
+pub(crate) use write::write;
 
-fn unsupported<T>() -> Result<T> {
-    Err(Error::unsupported("only transactional tables are supported"))
+/// The format of a plain or external table's files.
+pub(crate) fn file_format(definition: &TableDefinition) -> Option<FileFormat> {
+    match definition.kind {
+        TableKind::Plain(format) | TableKind::External(format) => Some(format),
+        TableKind::Transactional | TableKind::View { .. } => None,
+    }
 }
 
-/// Checks a new table's format, fixes its location, and makes its directory.
-pub(crate) fn create(_: &mut Transaction, _: &TableName, _: &mut TableDefinition) -> Result<()> {
-    unsupported()
-}
-
-/// Arranges for the files that a dropped table owns to go after the commit.
-pub(crate) fn drop(_: &mut Transaction, _: &Table) -> Result<()> {
-    unsupported()
-}
-
-pub(crate) fn splits(_: &Table, _: &RowScan) -> Result<Vec<Split>> {
-    unsupported()
-}
-
-pub(crate) fn statistics(_: &Table) -> Result<TableStatistics> {
-    unsupported()
-}
-
-/// Adds rows, after replacing what `overwrite` says.
-pub(crate) fn write(
-    _: &mut TableWriter<'_>,
-    _: Batches,
-    _: Option<Overwrite>,
-) -> Result<WriteCounts> {
-    unsupported()
-}
-
-/// Removes the rows of the named partitions, if the table owns them.
-pub(crate) fn remove_partitions(_: &mut TableWriter<'_>, _: &[String]) -> Result<()> {
-    unsupported()
+/// Whether a table's files match its columns by name, as ORC and Parquet do and text does not.
+fn matches_by_name(definition: &TableDefinition) -> bool {
+    matches!(file_format(definition), Some(FileFormat::Orc | FileFormat::Parquet))
 }

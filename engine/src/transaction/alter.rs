@@ -13,7 +13,7 @@ use skep_types::{
 use super::Transaction;
 use super::ddl::check_definition;
 use crate::write::default_value;
-use crate::{Table, TableWriter};
+use crate::{Table, TableWriter, plain};
 
 /// One change to a table's definition.
 #[derive(Clone, Debug)]
@@ -88,8 +88,12 @@ impl Transaction {
     ) -> Result<()> {
         self.write(|txn| {
             let table = txn.snapshot.table(name)?;
-            let definition = altered(&table, alteration.clone())?;
+            let mut definition = altered(&table, alteration.clone())?;
+            plain::alter(&table, &mut definition)?;
             check_definition(&definition)?;
+            if plain::is_conversion(&definition)? {
+                return plain::convert(txn, &table, definition);
+            }
             if matches!(alteration, Alteration::CreateIndex { .. }) {
                 // A run on disk must not point at rows whose keys are still provisional.
                 txn.move_memory_to_files(&table)?;

@@ -11,11 +11,12 @@ use skep_table::{Output, RowsByPartition};
 use skep_txn::{
     Commit, CommitOutcome, FileEntry, Footprint, InlineEvents, Redefinition, TableCommit,
 };
-use skep_types::{Error, Result, RowSet, TableId, Version, WriteId};
+use skep_types::{Result, RowSet, TableId, Version, WriteId};
 
 use super::inspect::Inspection;
 use super::reads::TableReads;
 use super::{Committed, Registration, TableWork, Transaction};
+use crate::plain;
 
 /// More delete events than this go to files.
 const MAX_INLINE_DELETES: u64 = 8192;
@@ -26,8 +27,8 @@ impl Transaction {
     /// Makes its writes durable and visible, and gives their version. With no write, that is the
     /// version that it read.
     ///
-    /// After [`Error::OutcomeUnknown`] the commit may or may not be saved. After any other error
-    /// nothing is, and after [`Error::Conflict`] the work can be run again.
+    /// After [`OutcomeUnknown`](crate::Error::OutcomeUnknown) the commit may or may not be saved. After any other error
+    /// nothing is, and after [`Conflict`](crate::Error::Conflict) the work can be run again.
     pub fn commit(self) -> Result<Version> {
         Ok(self.commit_and_report()?.version)
     }
@@ -42,34 +43,23 @@ impl Transaction {
         self.pack_memory(|work| work.packed.is_none())?;
         let reads = self.reads.take();
         let mut commit = Arc::new(self.prepare(&reads)?);
-        let mut version = self.snapshot.version();
-        if !commit.is_empty() {
-            let background = warehouse.writable()?;
-            version = match self.validate_and_commit(&mut commit, &reads) {
-                Ok(skipped @ Committed { skipped: true, .. }) => return Ok(skipped),
-                Ok(committed) => committed.version,
-                Err(error @ Error::OutcomeUnknown(_)) => {
-                    // What the hooks hold would be undone as they drop, and the commit may need it.
-                    std::mem::forget(std::mem::take(&mut self.after_commit));
-                    return Err(error);
-                }
-                Err(error) => return Err(error),
-            };
-            self.registration.committed(&commit);
-            for table in commit
-                .tables
-                .iter()
-                .filter(|table| !(table.inline.is_empty() && table.files.is_empty()))
-            {
-                background.note(table.id, activity(table));
+        if commit.is_empty() {
+            self.id().map_or(Ok(()), |id| warehouse.store().catalog.check_open(id))?;
+            return Ok(Committed::at(self.snapshot.version()));
+        }
+        let (background, work) = (warehouse.writable()?, self.snapshot.work.clone());
+        plain::commit_with_files(&warehouse, &work, || {
+            let committed = self.validate_and_commit(&mut commit, &reads)?;
+            if !committed.skipped {
+                self.registration.committed(&commit);
+                let written = commit
+                    .tables
+                    .iter()
+                    .filter(|table| !(table.inline.is_empty() && table.files.is_empty()));
+                written.for_each(|table| background.note(table.id, activity(table)));
             }
-        } else if let Some(id) = self.id() {
-            warehouse.store().catalog.check_open(id)?;
-        }
-        for hook in std::mem::take(&mut self.after_commit) {
-            hook().map_err(|error| Error::OutcomeUnknown(format!("version {version} is committed, but its files outside the catalog were not all moved: {error}")))?;
-        }
-        Ok(Committed::at(version))
+            Ok(committed)
+        })
     }
 
     fn prepare(&mut self, reads: &BTreeMap<TableId, TableReads>) -> Result<Commit> {

@@ -92,14 +92,24 @@ impl Transaction {
     pub fn create_table(
         &mut self,
         name: impl Into<TableName>,
+        definition: TableDefinition,
+    ) -> Result<()> {
+        self.create_table_in(name.into(), definition, None)
+    }
+
+    /// `inherited` is the directory of a plain table that a transactional one takes over.
+    pub(crate) fn create_table_in(
+        &mut self,
+        name: TableName,
         mut definition: TableDefinition,
+        inherited: Option<PathBuf>,
     ) -> Result<()> {
         self.write(|txn| {
-            let name = txn.free_name(name.into())?;
+            let name = txn.free_name(name)?;
             check_definition(&definition)?;
             let (id, directory) = match definition.kind {
                 TableKind::Transactional => txn
-                    .reserve_directory(&name, &mut definition)
+                    .reserve_directory(&name, &mut definition, inherited)
                     .map(|(id, directory)| (id, Some(directory)))?,
                 TableKind::View { .. } => (txn.reserve_id()?, None),
                 TableKind::Plain(_) | TableKind::External(_) => {
@@ -110,7 +120,12 @@ impl Transaction {
             let entry = TableEntry { id, name, directory, definition: Arc::new(definition) };
             let view =
                 TableView::open(txn.warehouse().store().clone(), txn.snapshot.pin.clone(), entry)?;
-            let table = Table { warehouse: txn.warehouse().clone(), view, reads: None };
+            let table = Table {
+                warehouse: txn.warehouse().clone(),
+                view,
+                reads: None,
+                files: Arc::default(),
+            };
             let work = txn.table_work(&table)?;
             (work.created, work.redefined) = (true, true);
             work.did("CREATE TABLE", WriteCounts::default());
@@ -129,8 +144,9 @@ impl Transaction {
         &mut self,
         name: &TableName,
         definition: &mut TableDefinition,
+        inherited: Option<PathBuf>,
     ) -> Result<(TableId, PathBuf)> {
-        let warehouse = self.warehouse().clone();
+        let (warehouse, snapshot) = (self.warehouse().clone(), self.snapshot());
         let (root, storage) = (warehouse.path(), &warehouse.store().storage);
         let mut reserve = |directory: &Path| {
             let text =
@@ -141,10 +157,13 @@ impl Transaction {
                     .map(|id| (id, directory.to_path_buf())),
             )
         };
+        if let Some(directory) = inherited {
+            return reserve(&directory)?.ok_or_else(|| refusal(&directory, "another table has it"));
+        }
         let reserved = match &mut definition.location {
             Some(location) => {
                 let given = location.clone();
-                *location = resolve_location(&warehouse, &given)?;
+                *location = resolve_location(&snapshot, &given, &definition.kind)?;
                 let is_empty = storage.list(&root.join(&*location))?.is_empty();
                 is_empty
                     .then(|| reserve(location))

@@ -51,9 +51,6 @@ pub struct TransactionOptions {
     pub cancel: CancelToken,
 }
 
-/// Runs once the commit is durable. If there is none it is dropped, with whatever it holds.
-type AfterCommit = Box<dyn FnOnce() -> Result<()> + Send + Sync>;
-
 /// Writes to any number of tables, which become visible together or not at all.
 ///
 /// It reads its own writes, and each call on it either succeeds or changes nothing. Dropping it rolls
@@ -66,7 +63,7 @@ pub struct Transaction {
     skipped: bool,
     statement_depth: usize,
     last_provisional: WriteId,
-    after_commit: Vec<AfterCommit>,
+
     turn: Option<Turn>,
     /// Last, so that its pins are gone when this cleans up after it.
     pub(crate) registration: Registration,
@@ -105,7 +102,7 @@ impl Transaction {
             skipped,
             statement_depth: 0,
             last_provisional: PROVISIONAL_WRITE_IDS,
-            after_commit: Vec::new(),
+
             turn: None,
             registration: Registration::new(warehouse.store().clone()),
         })
@@ -139,7 +136,7 @@ impl Transaction {
 
     /// Runs several calls as one: if `calls` fails, none of them has happened, and the transaction goes on.
     pub fn statement<T>(&mut self, calls: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let (work, hook_count) = (self.snapshot.work.clone(), self.after_commit.len());
+        let work = self.snapshot.work.clone();
         self.statement_depth += 1;
         let mut result = calls(self);
         self.statement_depth -= 1;
@@ -148,7 +145,6 @@ impl Transaction {
         }
         if result.is_err() {
             self.snapshot.work = work;
-            self.after_commit.truncate(hook_count);
         }
         result
     }
@@ -166,15 +162,6 @@ impl Transaction {
     /// Undoes all of its writes, and removes its files.
     pub fn rollback(mut self) -> Result<()> {
         self.registration.roll_back()
-    }
-
-    /// Runs `hook` once the commit is durable. Otherwise `hook` is dropped, with what it holds.
-    #[expect(dead_code)]
-    pub(crate) fn after_commit(
-        &mut self,
-        hook: impl FnOnce() -> Result<()> + Send + Sync + 'static,
-    ) {
-        self.after_commit.push(Box::new(hook));
     }
 
     pub(crate) fn work_mut(&mut self) -> &mut Work {
@@ -196,7 +183,12 @@ impl Transaction {
     pub(crate) fn refreshed(&self, table: &Table) -> Table {
         let view =
             self.snapshot.work.tables.get(&table.id()).map_or(&table.view, |work| &work.view);
-        Table { view: view.clone(), warehouse: table.warehouse.clone(), reads: table.reads.clone() }
+        Table {
+            view: view.clone(),
+            warehouse: table.warehouse.clone(),
+            reads: table.reads.clone(),
+            files: self.snapshot.work.files.clone(),
+        }
     }
 
     /// A write id for rows in memory. None is given twice, so a row id from a failed statement names no row.

@@ -39,7 +39,7 @@ impl Registration {
         self.open
     }
 
-    fn register(&mut self) -> Result<TransactionId> {
+    pub fn register(&mut self) -> Result<TransactionId> {
         match self.open {
             Some(id) => Ok(id),
             None => Ok(*self.open.insert(self.store.catalog.register()?)),

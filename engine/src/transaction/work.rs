@@ -7,6 +7,8 @@ use skep_table::{MemoryWrite, OwnWrites, TableView};
 use skep_txn::{TableEntry, UpdateImages, WriteCounts};
 use skep_types::{DatabaseDefinition, IndexId, TableId, WriteId};
 
+use crate::plain::FileWork;
+
 #[derive(Clone, Default)]
 pub(crate) struct Work {
     pub tables: BTreeMap<TableId, Arc<TableWork>>,
@@ -14,6 +16,7 @@ pub(crate) struct Work {
     pub created_databases: BTreeMap<String, DatabaseDefinition>,
     /// The folded names of committed databases.
     pub dropped_databases: BTreeSet<String>,
+    pub files: Arc<FileWork>,
 }
 
 impl Work {

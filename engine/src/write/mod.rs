@@ -2,6 +2,7 @@
 
 mod change;
 mod input;
+mod overwrite;
 mod pack;
 mod rewrite;
 mod step;
@@ -13,6 +14,8 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 pub use change::{Change, RowIds};
 pub(crate) use input::{Input, default_value};
+pub use overwrite::Overwrite;
+pub(crate) use overwrite::overwritten_scope;
 use skep_format::Batches;
 use skep_format::hive::partition_name;
 use skep_txn::{Scope, UpdateImages, WriteCounts};
@@ -21,17 +24,6 @@ use step::Keys;
 pub use upsert::{RowTest, UpsertOptions};
 
 use crate::{ReadClaim, Table, Transaction, plain};
-
-/// What an overwrite replaces.
-#[derive(Clone, Debug)]
-pub enum Overwrite {
-    /// Every row.
-    Table,
-    /// The partitions that a condition on the partition columns selects. The new rows must be in those.
-    Partitions(Predicate),
-    /// The partitions that get new rows.
-    WrittenPartitions,
-}
 
 /// Writes to one table. Each call either succeeds or changes nothing.
 ///
@@ -69,16 +61,27 @@ impl<'t> TableWriter<'t> {
 
     /// Adds rows. An omitted column takes its default.
     pub fn insert(&mut self, data: impl Into<Batches>) -> Result<WriteCounts> {
-        self.statement("INSERT", |writer, table| {
-            if is_plain(table) {
-                return plain::write(writer, data.into(), None);
-            }
-            table.transactional("written to")?;
-            let mut step = writer.txn.step(table)?;
-            fitted(table, data.into())?.try_for_each(|rows| step.insert(&rows?))?;
-            let finished = step.finish(&BTreeSet::new())?;
-            writer.txn.table_work(table)?.apply(finished, Keys::Unchecked)
-        })
+        self.statement("INSERT", |writer, table| writer.put(table, data.into(), None))
+    }
+
+    /// Adds rows to a table of any kind, in place of what `overwrite` says.
+    pub(crate) fn put(
+        &mut self,
+        table: &Table,
+        data: Batches,
+        overwrite: Option<Overwrite>,
+    ) -> Result<WriteCounts> {
+        if is_plain(table) {
+            return plain::write(self, data, overwrite);
+        }
+        if let Some(overwrite) = overwrite {
+            return self.replace(table, data, overwrite);
+        }
+        table.transactional("written to")?;
+        let mut step = self.txn.step(table)?;
+        fitted(table, data)?.try_for_each(|rows| step.insert(&rows?))?;
+        let finished = step.finish(&BTreeSet::new())?;
+        self.txn.table_work(table)?.apply(finished, Keys::Unchecked)
     }
 
     /// Adds rows, replacing those with the same primary key. The last row of a key wins. An omitted
@@ -164,10 +167,7 @@ impl<'t> TableWriter<'t> {
         data: impl Into<Batches>,
         overwrite: Overwrite,
     ) -> Result<WriteCounts> {
-        self.statement("OVERWRITE", |writer, table| match is_plain(table) {
-            true => plain::write(writer, data.into(), Some(overwrite)),
-            false => writer.replace(table, data.into(), overwrite),
-        })
+        self.statement("OVERWRITE", |writer, table| writer.put(table, data.into(), Some(overwrite)))
     }
 
     /// Removes every row of the partitions that `partitions` selects, at a cost that does not depend
@@ -199,6 +199,9 @@ impl<'t> TableWriter<'t> {
                 .collect::<Result<Vec<_>>>()?;
             let name = partition_name(&fields, &values)?;
             match writer.txn.table_work(table)?.extend_partition(&name)? {
+                true if is_plain(table) => {
+                    plain::add_partition(writer.txn, table, &name).map(|()| WriteCounts::default())
+                }
                 true => Ok(WriteCounts::default()),
                 false => Err(Error::AlreadyExists(format!(
                     "`{}` already has the partition {name}",
@@ -222,7 +225,10 @@ impl<'t> TableWriter<'t> {
             }
             let names = table.view.partitions_matching(partitions)?;
             count = names.len();
-            let counts = if names.is_empty() {
+            let counts = if is_plain(table) {
+                plain::drop_partitions(writer.txn, table, &names)
+                    .map(|()| WriteCounts::default())?
+            } else if names.is_empty() {
                 WriteCounts::default()
             } else {
                 writer.empty(table, partitions)?
@@ -246,11 +252,7 @@ impl<'t> TableWriter<'t> {
     }
 
     fn empty(&mut self, table: &Table, partitions: &Predicate) -> Result<WriteCounts> {
-        if is_plain(table) {
-            return plain::remove_partitions(self, &table.view.partitions_matching(partitions)?)
-                .map(|()| WriteCounts::default());
-        }
-        self.replace(table, Vec::new().into(), Overwrite::Partitions(partitions.clone()))
+        self.put(table, Vec::new().into(), Some(Overwrite::Partitions(partitions.clone())))
     }
 
     /// Writes a base in each partition that is replaced.
@@ -260,43 +262,20 @@ impl<'t> TableWriter<'t> {
         data: Batches,
         overwrite: Overwrite,
     ) -> Result<WriteCounts> {
-        let (view, definition) = (table.transactional("overwritten")?, table.definition());
-        let condition = match overwrite {
-            Overwrite::Partitions(condition) => Some(condition.bind(&definition.fields())?),
-            Overwrite::WrittenPartitions if !definition.partition_by.is_empty() => None,
-            Overwrite::Table | Overwrite::WrittenPartitions => Some(Predicate::TRUE),
-        };
-        let mut scope = Scope::default();
-        if let Some(condition) = &condition {
-            scope.partitions = view.partitions_matching(condition)?.into_iter().collect();
-            scope.whole_table = *condition == Predicate::TRUE;
-            scope.open_ended = definition
-                .partition_columns()
-                .iter()
-                .any(|column| condition.listed_values(&column.name).is_none());
-        }
-        let in_scope = view.partition_test(condition.as_ref().unwrap_or(&Predicate::TRUE))?;
+        let view = table.transactional("overwritten")?;
+        let replaced = overwritten_scope(table, overwrite)?;
 
         // The new rows are indexed as in a table that the old ones have left.
-        self.txn.table_work(table)?.own_mut().overwrite(scope.clone());
+        self.txn.table_work(table)?.own_mut().overwrite(replaced.scope.clone());
         let emptied = self.table();
         let mut step = self.txn.step(&emptied)?;
         step.rows.as_base()?;
         fitted(table, data)?.try_for_each(|rows| step.insert(&rows?))?;
-        let finished = step.finish(&scope.partitions)?;
-        scope.partitions.extend(finished.written.partitions.iter().cloned());
-
-        let partitions = scope
-            .partitions
-            .iter()
-            .map(|name| view.partition_named(name).map(Arc::new))
-            .collect::<Result<Vec<_>>>()?;
-        if let Some(outside) = partitions.iter().find(|partition| !in_scope(partition)) {
-            return Err(Error::invalid(format!(
-                "a row belongs in the partition {}, which is not being overwritten; leave it out",
-                outside.name
-            )));
-        }
+        let finished = step.finish(&replaced.scope.partitions)?;
+        let scope = replaced.including(table, finished.written.partitions.iter().cloned())?;
+        let partitions =
+            scope.partitions.iter().map(|name| view.partition_named(name).map(Arc::new));
+        let partitions = partitions.collect::<Result<Vec<_>>>()?;
         let deleted = view.statistics(partitions)?.row_count.unwrap_or(0);
         let work = self.txn.table_work(table)?;
         work.own_mut().overwrite(scope);
@@ -307,7 +286,7 @@ impl<'t> TableWriter<'t> {
 }
 
 fn is_plain(table: &Table) -> bool {
-    matches!(table.definition().kind, TableKind::Plain(_) | TableKind::External(_))
+    plain::file_format(table.definition()).is_some()
 }
 
 /// The batches of `data`, with exactly the table's schema.

@@ -27,6 +27,7 @@ impl Transaction {
                     warehouse: self.warehouse().clone(),
                     view: table.view.clone(),
                     reads: None,
+                    files: work.files.clone(),
                 },
                 false,
             )?;

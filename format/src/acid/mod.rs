@@ -5,6 +5,7 @@
 //! without decoding any event column.
 
 mod deletes;
+mod foreign;
 mod inline;
 mod inserts;
 mod key_map;
@@ -13,6 +14,7 @@ mod scan;
 mod writer;
 
 pub use deletes::{deleted_rows, read_delete_events};
+pub use foreign::unseen_events;
 pub use inline::InlinePayload;
 pub use inserts::Inserts;
 pub use key_map::KeyMap;
@@ -24,6 +26,7 @@ pub use writer::EventWriter;
 use crate::orc::OrcFile;
 
 /// The positions of the top-level fields of an event file, after `operation`.
+const OPERATION: usize = 0;
 const WRITE_ID: usize = 1;
 const BUCKET: usize = 2;
 const ROW_NUMBER: usize = 3;

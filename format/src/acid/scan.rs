@@ -108,39 +108,28 @@ impl RowScan {
         rows: Rows,
     ) -> Result<Vec<Split>> {
         let stored = inserts.fields();
-        let predicate =
-            self.filter_columns.iter().fold(self.predicate_in(partition), |predicate, column| {
-                match &column.origin {
-                    Origin::Stored(position, absent) if *position >= stored.len() => {
-                        predicate.given(&column.field.name, absent)
-                    }
-                    _ => predicate,
-                }
-            });
+        let predicate = self.predicate_of(partition, stored);
         let nothing_wanted = matches!(&rows, Rows::Only(positions) if positions.is_empty());
         if predicate == Predicate::FALSE || inserts.row_count() == 0 || nothing_wanted {
             return Ok(Vec::new());
         }
         let in_file = matches!(inserts.holder, Holder::File(..));
-        let stored_field = |name: &str| {
-            self.filter_columns.iter().find_map(|column| filterable(column, name, stored))
+        let (pushed, residual) = match in_file {
+            true => self.divide(&predicate, stored)?,
+            false => (Predicate::TRUE, predicate),
         };
-        let (pushed, residual): (Vec<_>, Vec<_>) = (predicate.conjuncts().iter().cloned())
-            .partition(|term| {
-                in_file && term.columns().iter().all(|name| stored_field(name).is_some())
-            });
-        let pushed = Predicate::all(pushed).map_tests(&|name, test| {
-            stored_field(name).map_or_else(|| test.clone(), |field| test.on_column(&field.name))
+        let row_ids = self.row_ids.then(|| (inserts.clone(), partition.name.clone()));
+        let assembly = Arc::new(Assembly {
+            row_ids,
+            ..Assembly::new(self, schema, partition, stored, residual)
         });
-        let assembly =
-            Arc::new(Assembly::new(self, schema, partition, inserts, Predicate::all(residual)));
         let columns = assembly.stored_positions.clone();
         match &inserts.holder {
             Holder::File(file, root) => {
                 let splits = file.plan(Read {
                     root: root.to_vec(),
                     columns: Some(columns),
-                    predicate: pushed.bind(stored)?,
+                    predicate: pushed,
                     rows,
                     positions: self.row_ids,
                     pruning: self.pruning,
@@ -161,6 +150,54 @@ impl RowScan {
                 Ok(vec![Split::new(inserts.row_count(), read)])
             }
         }
+    }
+
+    /// The same for rows without keys, in another format. `read` gives the `stored` fields at some
+    /// positions, and may leave out any row that the predicate which it is given does not select.
+    pub fn plan_with(
+        &self,
+        schema: &SchemaRef,
+        partition: &Partition,
+        stored: &[Field],
+        read: impl FnOnce(&[usize], &Predicate) -> Result<Vec<Split>>,
+    ) -> Result<Vec<Split>> {
+        let predicate = self.predicate_of(partition, stored);
+        if predicate == Predicate::FALSE {
+            return Ok(Vec::new());
+        }
+        let pruner =
+            if self.pruning { self.divide(&predicate, stored)?.0 } else { Predicate::TRUE };
+        let assembly = Arc::new(Assembly::new(self, schema, partition, stored, predicate));
+        let assemble = |split: Split| {
+            let assembly = assembly.clone();
+            split.map(move |batch| assembly.finish(&batch))
+        };
+        Ok(read(&assembly.stored_positions, &pruner)?.into_iter().map(assemble).collect())
+    }
+
+    /// What remains of the predicate in `partition`, for rows that have only the `stored` fields.
+    fn predicate_of(&self, partition: &Partition, stored: &[Field]) -> Predicate {
+        self.filter_columns.iter().fold(self.predicate_in(partition), |predicate, column| {
+            match &column.origin {
+                Origin::Stored(position, absent) if *position >= stored.len() => {
+                    predicate.given(&column.field.name, absent)
+                }
+                _ => predicate,
+            }
+        })
+    }
+
+    /// The terms of `predicate` that a file can test, bound to its `stored` fields, and the others.
+    fn divide(&self, predicate: &Predicate, stored: &[Field]) -> Result<(Predicate, Predicate)> {
+        let stored_field = |name: &str| {
+            self.filter_columns.iter().find_map(|column| filterable(column, name, stored))
+        };
+        let (pushed, residual): (Vec<_>, Vec<_>) = (predicate.conjuncts().iter().cloned())
+            .partition(|term| term.columns().iter().all(|name| stored_field(name).is_some()));
+        let pushed = Predicate::all(pushed).map_tests(&|name, test| {
+            stored_field(name).map_or_else(|| test.clone(), |field| test.on_column(&field.name))
+        });
+        Ok((pushed.bind(stored)?, Predicate::all(residual)))
     }
 }
 
@@ -245,11 +282,11 @@ impl Assembly {
         scan: &RowScan,
         schema: &SchemaRef,
         partition: &Partition,
-        inserts: &Arc<Inserts>,
+        stored: &[Field],
         residual: Predicate,
     ) -> Self {
         let mut stored_positions = Vec::new();
-        let mut column_of_position = vec![None; inserts.fields().len()];
+        let mut column_of_position = vec![None; stored.len()];
         let mut recipe = |column: &ScanColumn| {
             let wanted = &column.field.data_type;
             let position = match &column.origin {
@@ -265,7 +302,7 @@ impl Assembly {
                 stored_positions.push(position);
                 stored_positions.len() - 1
             });
-            let stored = &inserts.fields()[position].data_type;
+            let stored = &stored[position].data_type;
             let steps = [is_padded(stored).then_some(stored), (stored != wanted).then_some(wanted)];
             Recipe::Read(read, steps.into_iter().flatten().cloned().collect())
         };
@@ -286,7 +323,7 @@ impl Assembly {
             ),
             residual_columns,
             residual,
-            row_ids: scan.row_ids.then(|| (inserts.clone(), partition.name.clone())),
+            row_ids: None,
         }
     }
 

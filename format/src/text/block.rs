@@ -163,12 +163,15 @@ fn row_problem(record: Record, line: &[u8], has_surplus: bool, file: &TextFile) 
             show_cell(line)
         ));
     }
-    if format.owner == Owner::Table && count == 1 && width > 1 {
-        let splits_well = |delimiter: &u8| {
-            *delimiter != format.syntax.delimiter
-                && line.iter().filter(|byte| *byte == delimiter).count() >= width - 1
-        };
-        let other = show_delimiter(COMMON_DELIMITERS.into_iter().find(splits_well)?);
+    let splits_well = |delimiter: &u8| {
+        *delimiter != format.syntax.delimiter
+            && line.iter().filter(|byte| *byte == delimiter).count() >= width - 1
+    };
+    if format.owner == Owner::Table
+        && count == 1
+        && width > 1
+        && let Some(other) = COMMON_DELIMITERS.into_iter().find(splits_well).map(show_delimiter)
+    {
         return Some(format!(
             "the table's cells end at {}, but those of {} seem to end at {other}; \
              declare ROW FORMAT DELIMITED FIELDS TERMINATED BY {other}",
@@ -177,12 +180,12 @@ fn row_problem(record: Record, line: &[u8], has_surplus: bool, file: &TextFile) 
         ));
     }
     let remedy = format.remedy(
-        "correct the line, add the columns, or set the table property 'skep.text.on_error'='null' \
-         to drop surplus cells",
+        "correct the line or the table's columns, or set the table property \
+         'skep.text.on_error'='null' to drop surplus cells and read missing ones as NULL",
         "correct the line, leave out lines that are not data with skip => or footer =>, \
          or give on_error => 'null' or 'skip'",
     );
-    (has_surplus || count < width && format.owner == Owner::Loose).then(|| {
+    (has_surplus || count < width && !format.allows_short_rows).then(|| {
         format!("{} has {count} cells, but there are {width} columns; {remedy}", show_cell(line))
     })
 }

@@ -5,11 +5,14 @@
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use parking_lot::Mutex;
 use skep_types::{Error, Result};
 
+use super::json;
 use super::source::{Source, Stream};
 use super::syntax::{Syntax, is_line_end};
+use crate::{Pool, Split};
 
 /// A chunk and its cells fit in a core's cache. Tests cut often.
 const CHUNK_BYTES: usize = if cfg!(test) { 256 } else { 1 << 20 };
@@ -23,32 +26,59 @@ pub(super) struct Chunk {
     pub bytes: Vec<u8>,
 }
 
+pub(super) type BatchIterator = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
 /// A chunk that any thread can fetch.
 pub(super) type PendingChunk = Box<dyn FnOnce() -> Result<Chunk> + Send>;
+
+/// What a record is.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Framing {
+    Lines(Syntax),
+    JsonObjects,
+}
 
 /// The records of a file, without its header and footer.
 #[derive(Debug)]
 pub(super) struct Body {
     pub source: Source,
     pub start: u64,
-    syntax: Syntax,
+    framing: Framing,
     footer_lines: usize,
     /// The start of each chunk found so far.
     cuts: Mutex<Vec<u64>>,
 }
 
 impl Body {
-    pub fn new(source: Source, syntax: Syntax, start: u64, footer_lines: usize) -> Arc<Self> {
-        Arc::new(Self { source, start, syntax, footer_lines, cuts: Mutex::new(vec![start]) })
-    }
-
-    /// Whether listing the chunks reads nothing. Otherwise each is read as it is listed.
-    pub fn is_seekable(&self) -> bool {
-        self.seekable_end().is_some()
+    pub fn new(source: Source, framing: Framing, start: u64, footer_lines: usize) -> Arc<Self> {
+        Arc::new(Self { source, start, framing, footer_lines, cuts: Mutex::new(vec![start]) })
     }
 
     fn seekable_end(&self) -> Option<u64> {
         self.source.seekable_length().filter(|_| self.footer_lines == 0)
+    }
+
+    /// A split for each chunk, which `parse` reads. If chunks can only be had in order, there is
+    /// one split, which parses on `pool`.
+    pub fn splits(
+        self: &Arc<Self>,
+        pool: &Pool,
+        parse: impl Fn(Chunk) -> BatchIterator + Clone + Send + 'static,
+    ) -> Vec<Split> {
+        const BYTES_PER_ROW: u64 = 100;
+        let jobs = self.chunks().map(move |chunk| {
+            let parse = parse.clone();
+            move || chunk().map_or_else(|error| Box::new([Err(error)].into_iter()) as _, parse)
+        });
+        let row_count = |size_bytes: u64| size_bytes.div_ceil(BYTES_PER_ROW);
+        if let Some(end) = self.seekable_end() {
+            let row_count = row_count(end.min(CHUNK_BYTES as u64));
+            return jobs.map(|job| Split::new(row_count, job)).collect();
+        }
+        let (jobs, pool) = (jobs.map(|job| move || job().collect::<Vec<_>>()), pool.clone());
+        vec![Split::new(row_count(self.source.stored_bytes()), move || {
+            pool.ordered(jobs).flatten()
+        })]
     }
 
     /// Every chunk, in order.
@@ -110,7 +140,11 @@ impl Body {
     }
 
     fn whole_records(&self, bytes: &[u8], offset: u64) -> Result<usize> {
-        match self.syntax.whole_records(bytes) {
+        let length = match self.framing {
+            Framing::Lines(syntax) => syntax.whole_records(bytes),
+            Framing::JsonObjects => json::whole_objects(bytes),
+        };
+        match length {
             0 if bytes.len() > MAX_RECORD_BYTES => Err(self.too_long(offset)),
             length => Ok(length),
         }

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use encoding_rs::Encoding;
-use skep_types::{Error, FileFormat, Result, TableDefinition, TableKind, Type, same_name};
+use skep_types::{Error, FileFormat, Result, TableDefinition, TableKind, Type, Value, same_name};
 
 use super::moment::{DateOrder, DatePattern};
 use super::number::Marks;
@@ -41,10 +41,10 @@ impl FromStr for OnError {
     }
 }
 
-/// Whose file it is, which decides how strictly rows are read and how a remedy is spelled.
+/// Whose file it is, which decides how nested values and remedies are spelled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Owner {
-    /// A table's. As in Hive a row may be short, since columns can be added later.
+    /// A table's.
     Table,
     /// Nobody's: it is read by `read_csv`, or written by an export.
     Loose,
@@ -58,6 +58,8 @@ pub(super) struct Spelling {
     pub patterns: Vec<DatePattern>,
     /// Whether words such as `NA` mean NULL.
     pub has_missing_words: bool,
+    /// What a row that lacks the cell reads as, if not NULL.
+    pub missing_value: Option<Value>,
 }
 
 /// How rows are spelled as text.
@@ -78,6 +80,8 @@ pub struct TextFormat {
     pub(super) escapes_line_ends: bool,
     pub(super) last_column_takes_rest: bool,
     pub(super) quotes_everything: bool,
+    /// Whether a row may lack its last cells.
+    pub(super) allows_short_rows: bool,
     /// Whether a space follows each delimiter.
     pub(super) is_padded: bool,
     /// Whether a row of only delimiters is left out.
@@ -102,6 +106,7 @@ impl TextFormat {
             escapes_line_ends: false,
             last_column_takes_rest: false,
             quotes_everything: false,
+            allows_short_rows: true,
             is_padded: false,
             skips_empty_rows: false,
             has_chosen_delimiter: false,
@@ -116,6 +121,7 @@ impl TextFormat {
             syntax: Syntax::new(delimiter, Some(b'"')),
             nulls: vec![String::new()],
             header_lines: 1,
+            allows_short_rows: false,
             has_chosen_delimiter: true,
             ..Self::hive()
         }
@@ -186,7 +192,19 @@ impl TextFormat {
             escape: Some(escape).filter(|escape| *escape != quote),
             escapes_anything: false,
         };
-        Ok(Self { owner: Owner::Table, syntax, quotes_everything: true, ..Self::csv(b',') })
+        Ok(Self {
+            owner: Owner::Table,
+            syntax,
+            quotes_everything: true,
+            allows_short_rows: true,
+            ..Self::csv(b',')
+        })
+    }
+
+    /// Makes a row that lacks its last cells an error. Otherwise they are NULL, as in Hive.
+    #[must_use]
+    pub fn with_full_rows(self) -> Self {
+        Self { allows_short_rows: false, ..self }
     }
 
     /// Commas and semicolons bring CSV's quoting with them; other delimiters are raw, as in Hive.

@@ -1,4 +1,4 @@
-//! Delimited text: the files of Hive's text tables, and CSV as people save it.
+//! Delimited text: the files of Hive's text tables, and CSV as people save it. Also JSON.
 //!
 //! Invariant: a cell is read as the value that it spells, or is an error that gives its file, line
 //! and column. A value is written so that it reads back the same, or is refused.
@@ -27,6 +27,7 @@ mod writer;
 pub use cells::spell_cells;
 pub use csv::{CsvFiles, CsvOptions};
 pub use format::{OnError, TextFormat};
-pub use reader::{TextFile, TextSplit};
+pub use json::JsonFiles;
+pub use reader::TextFile;
 pub use source::Packing;
 pub use writer::TextWriter;

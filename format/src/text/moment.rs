@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use chrono::format::{Item, Parsed, StrftimeItems};
-use chrono::{Month, NaiveDate, Timelike};
+use chrono::{Month, Timelike};
 use skep_types::{Error, Result};
 
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
@@ -18,7 +18,8 @@ pub(super) enum DateOrder {
 /// A day, and what else its text gave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Moment {
-    pub date: NaiveDate,
+    /// Since 1970.
+    pub days: i32,
     pub nanos_of_day: Option<i64>,
     pub offset_seconds: Option<i32>,
 }
@@ -29,7 +30,7 @@ impl Moment {
     #[inline(always)]
     pub fn read(text: &[u8], order: Option<DateOrder>, patterns: &[DatePattern]) -> Option<Self> {
         match iso_date(text) {
-            Some(date) if patterns.is_empty() => Self::on(date, &text[10..]),
+            Some(days) if patterns.is_empty() => Self::on(days, &text[10..]),
             _ => Self::read_other(text.trim_ascii(), order, patterns),
         }
     }
@@ -42,8 +43,8 @@ impl Moment {
     }
 
     #[inline(always)]
-    fn on(date: NaiveDate, rest: &[u8]) -> Option<Self> {
-        let mut moment = Self { date, nanos_of_day: None, offset_seconds: None };
+    fn on(days: i32, rest: &[u8]) -> Option<Self> {
+        let mut moment = Self { days, nanos_of_day: None, offset_seconds: None };
         if !rest.is_empty() && !rest.trim_ascii().is_empty() {
             let mut rest = Scanner(rest.trim_ascii_end());
             rest.any_of(b"Tt ,")?;
@@ -57,8 +58,7 @@ impl Moment {
 
     /// Nanoseconds since 1970: of UTC if there is an offset, and else of the wall clock.
     pub fn nanos(&self) -> i128 {
-        let days = i64::from(self.date.to_epoch_days());
-        let seconds = days * 86_400 - i64::from(self.offset_seconds.unwrap_or(0));
+        let seconds = i64::from(self.days) * 86_400 - i64::from(self.offset_seconds.unwrap_or(0));
         i128::from(seconds) * i128::from(NANOS_PER_SECOND)
             + i128::from(self.nanos_of_day.unwrap_or(0))
     }
@@ -71,7 +71,7 @@ pub(super) fn time_of_day(text: &[u8]) -> Option<i64> {
 }
 
 #[inline(always)]
-fn iso_date(text: &[u8]) -> Option<NaiveDate> {
+fn iso_date(text: &[u8]) -> Option<i32> {
     let &[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2] = text.first_chunk()? else { return None };
     let digits = [y1, y2, y3, y4, m1, m2, d1, d2].map(|byte| u32::from(byte.wrapping_sub(b'0')));
     if digits.iter().fold(false, |any, digit| any | (*digit > 9)) {
@@ -81,9 +81,17 @@ fn iso_date(text: &[u8]) -> Option<NaiveDate> {
     date(pair(0) * 100 + pair(2), pair(4), pair(6))
 }
 
+/// The days since 1970 of a date in the years 1 to 9999, if there is such a date.
 #[inline(always)]
-fn date(year: u32, month: u32, day: u32) -> Option<NaiveDate> {
-    NaiveDate::from_ymd_opt(year as i32, month, day).filter(|_| (1..=9999).contains(&year))
+fn date(year: u32, month: u32, day: u32) -> Option<i32> {
+    const MONTH_STARTS: [u32; 13] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365];
+    const DAYS_BEFORE_1970: i32 = 719_162;
+    let &[start, end] = MONTH_STARTS.get(month.checked_sub(1)? as usize..)?.first_chunk()?;
+    let (past, leap_days) = (year.checked_sub(1)?, |years| years / 4 - years / 100 + years / 400);
+    let is_leap = leap_days(year) > leap_days(past);
+    let days = 365 * past + leap_days(past) + start + u32::from(is_leap & (month > 2)) + day;
+    let exists = day.wrapping_sub(1) < end - start + u32::from(is_leap & (month == 2));
+    (exists && year <= 9999).then_some(days as i32 - 1 - DAYS_BEFORE_1970)
 }
 
 /// The text not yet read.
@@ -116,7 +124,7 @@ impl<'a> Scanner<'a> {
         Some(name.parse::<Month>().ok()?.number_from_month())
     }
 
-    fn date(&mut self, order: Option<DateOrder>) -> Option<NaiveDate> {
+    fn date(&mut self, order: Option<DateOrder>) -> Option<i32> {
         if self.0.first()?.is_ascii_alphabetic() {
             let month = self.month_name()?;
             self.any_of(b" -")?;
@@ -216,9 +224,10 @@ impl DatePattern {
         if parsed.year().is_some_and(|year| !(100..=9999).contains(&year)) {
             return None;
         }
+        let days = date.to_epoch_days();
         match nanos_of_day {
-            Some(_) => rest.is_empty().then_some(Moment { date, nanos_of_day, offset_seconds }),
-            None => Moment::on(date, rest.as_bytes()),
+            Some(_) => rest.is_empty().then_some(Moment { days, nanos_of_day, offset_seconds }),
+            None => Moment::on(days, rest.as_bytes()),
         }
     }
 }
@@ -291,6 +300,17 @@ mod tests {
         }
         for text in ["01/02/2024", "2023-02-29", "2024-01-05x", "2024-01-05 24:00", "1.2.24", ""] {
             assert_eq!(read(text, None, None), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn days_are_counted_as_the_calendar_has_them() {
+        for year in (0..=10_000).step_by(25).chain([1, 1970, 2024, 9999]) {
+            for (month, day) in (0..14).flat_map(|month| (0..33).map(move |day| (month, day))) {
+                let known = chrono::NaiveDate::from_ymd_opt(year as i32, month, day);
+                let expected = known.filter(|_| (1..=9999).contains(&year));
+                assert_eq!(date(year, month, day), expected.map(|date| date.to_epoch_days()));
+            }
         }
     }
 

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::filter_record_batch;
+use arrow::compute::kernels::zip::zip;
 use skep_storage::ReadFile;
-use skep_types::{Error, Field, Result, Type, arrow_schema, same_name};
+use skep_types::{Error, Field, Result, Type, Value, arrow_schema, same_name};
 
 use super::block::Block;
-use super::chunks::{Body, Chunk, PendingChunk};
+use super::chunks::{BatchIterator, Body, Chunk, Framing};
 use super::column::ColumnParser;
 use super::csv::{Head, Row};
 use super::format::{COMMON_DELIMITERS, OnError, Spelling, TextFormat, show_cell};
@@ -16,12 +17,7 @@ use super::moment::{DateOrder, Moment};
 use super::number::{Marks, Parts, respell};
 use super::source::Source;
 use super::tokenizer::Cell;
-use crate::Pool;
-
-type BatchIterator = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
-
-/// A part of a file that is read apart from the others, when it is called.
-pub type TextSplit = Box<dyn FnOnce() -> BatchIterator + Send>;
+use crate::{Pool, Split};
 
 /// A text file whose columns are known. Clones share what was learned of it.
 #[derive(Clone, Debug)]
@@ -40,7 +36,7 @@ impl TextFile {
         let source = Source::open(file, format.encoding)?;
         let start = source.after_lines(format.header_lines)?;
         Ok(Self {
-            body: Body::new(source, format.syntax, start, format.footer_lines),
+            body: Body::new(source, Framing::Lines(format.syntax), start, format.footer_lines),
             format: Arc::new(format.clone()),
             fields: fields.into(),
             spellings: vec![format.spelling.clone(); fields.len()].into(),
@@ -69,6 +65,15 @@ impl TextFile {
         formats.iter().find(fits).map_or(Ok(opened), |format| Self::open(file, fields, format))
     }
 
+    /// Gives each field a value for the rows that end before it, as those do that are older than it.
+    #[must_use]
+    pub fn with_missing_values(mut self, values: impl IntoIterator<Item = Value>) -> Self {
+        for (spelling, value) in Arc::make_mut(&mut self.spellings).iter_mut().zip(values) {
+            spelling.missing_value = Some(value).filter(|value| !value.is_null());
+        }
+        self
+    }
+
     /// Its columns.
     pub fn fields(&self) -> &[Field] {
         &self.fields
@@ -85,23 +90,10 @@ impl TextFile {
         Ok(rows.first().is_some_and(|row| 2 * names(row) > self.fields.len()))
     }
 
-    /// The rows, with the fields at `columns`, in order. A file that can only be read from its
-    /// start is one split, which parses on `pool`.
-    pub fn splits(&self, columns: &[usize], pool: &Pool) -> Vec<TextSplit> {
+    /// The rows, with the fields at `columns`, in order.
+    pub fn splits(&self, columns: &[usize], pool: &Pool) -> Vec<Split> {
         let (file, columns) = (self.clone(), Arc::<[usize]>::from(columns));
-        let split = move |chunk: PendingChunk| -> TextSplit {
-            let (file, columns) = (file.clone(), columns.clone());
-            Box::new(move || match chunk() {
-                Ok(chunk) => file.batches(chunk, columns),
-                Err(error) => Box::new(std::iter::once(Err(error))),
-            })
-        };
-        if self.body.is_seekable() {
-            return self.body.chunks().map(split).collect();
-        }
-        let (chunks, pool) = (self.body.chunks(), pool.clone());
-        let jobs = chunks.map(split).map(|split| move || split().collect::<Vec<_>>());
-        vec![Box::new(move || Box::new(pool.ordered(jobs).flatten()))]
+        self.body.splits(pool, move |chunk| file.clone().batches(chunk, columns.clone()))
     }
 
     fn batches(self, chunk: Chunk, columns: Arc<[usize]>) -> BatchIterator {
@@ -125,9 +117,13 @@ impl TextFile {
         let mut parse = |column: usize| {
             let mut parser =
                 ColumnParser::new(block.bytes(), &self.format, &self.spellings[column]);
-            let array = parser.parse(block.column(column), &self.fields[column].data_type, 0);
+            let (cells, data_type) = (block.column(column), &self.fields[column].data_type);
+            let array = parser.parse(cells, data_type, 0)?;
             refused.extend(parser.refused.into_iter().map(|(cell, to)| (cell, to, column)));
-            array
+            let Some(value) = &self.spellings[column].missing_value else { return Ok(array) };
+            let is_missing: BooleanArray =
+                cells.iter().map(|cell| Some(cell.is_missing())).collect();
+            Ok::<_, Error>(zip(&is_missing, &value.to_array(data_type, cells.len())?, &array)?)
         };
         let arrays = columns.iter().map(|column| parse(*column)).collect::<Result<_>>()?;
         if self.format.on_error == OnError::Skip {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use skep_storage::ReadFile;
+use skep_storage::{FileCursor, ReadFile};
 use skep_types::{Error, Result};
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -57,6 +57,10 @@ impl Source {
         self.file.path()
     }
 
+    pub fn stored_bytes(&self) -> u64 {
+        self.file.size_bytes()
+    }
+
     /// The stream's length, if any range of it can be read without what comes before.
     pub fn seekable_length(&self) -> Option<u64> {
         self.verbatim_from.map(|start| self.file.size_bytes() - start)
@@ -71,7 +75,7 @@ impl Source {
 
     /// The stream from `offset` on.
     pub fn stream(&self, offset: u64) -> Result<Stream> {
-        let raw = BufReader::with_capacity(BUFFER_BYTES, InOrder(self.file.clone(), 0));
+        let raw = BufReader::with_capacity(BUFFER_BYTES, FileCursor::new(self.file.clone(), 0));
         let unpacked: Box<dyn Read + Send> = match self.packing {
             Packing::None => Box::new(raw),
             Packing::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(raw)),
@@ -152,17 +156,5 @@ impl Stream {
         bytes.reserve(count);
         let read = self.reader.by_ref().take(count as u64).read_to_end(bytes);
         Ok(read.map_err(|error| self.source.failure(error))? == count)
-    }
-}
-
-struct InOrder(Arc<dyn ReadFile>, u64);
-
-impl Read for InOrder {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Self(file, offset) = self;
-        let count = (file.size_bytes() - *offset).min(buffer.len() as u64) as usize;
-        file.read_at(*offset, &mut buffer[..count]).map_err(io::Error::other)?;
-        *offset += count as u64;
-        Ok(count)
     }
 }

@@ -20,6 +20,10 @@ impl Cell {
         Self { start: start as u32, length: (end - start) as u32 }
     }
 
+    fn quoted(self) -> Self {
+        Self { length: self.length | Self::QUOTED, ..self }
+    }
+
     pub fn start(self) -> usize {
         self.start as usize
     }
@@ -101,8 +105,12 @@ impl Tokenizer {
             let mut byte = self.bytes.get(at).copied().unwrap_or(b'\n');
             let mut cell = Cell::new(cell_start, at);
             if byte != syntax.delimiter && !is_line_end(byte) {
-                let (quoted, resume) = self.quote_or_escape(cell_start, at, &mut flaw);
-                cursor.skip_to(&self.bytes, resume);
+                let mut quoted = self.simply_quoted(cell_start, at, &mut cursor);
+                if quoted.is_none() {
+                    let resume;
+                    (quoted, resume) = self.quote_or_escape(cell_start, at, &mut flaw);
+                    cursor.skip_to(&self.bytes, resume);
+                }
                 let Some(quoted) = quoted else { continue };
                 at = cursor.next(&self.bytes);
                 (cell, byte) = (quoted, self.bytes.get(at).copied().unwrap_or(b'\n'));
@@ -119,6 +127,24 @@ impl Tokenizer {
         let record = Record { start: self.at, end, cell_count, flaw };
         (self.at, self.cursor) = (cell_start, cursor);
         Some(record)
+    }
+
+    /// The usual quoted cell, with nothing around its quotes and none within. The cursor moves on
+    /// only if it is one.
+    #[inline(always)]
+    fn simply_quoted(&self, cell_start: usize, at: usize, cursor: &mut Cursor) -> Option<Cell> {
+        let (bytes, mut ahead) = (&self.bytes[..], *cursor);
+        if at != cell_start || self.syntax.escape.is_some() {
+            return None;
+        }
+        let mut close = ahead.next(bytes);
+        while *bytes.get(close)? != bytes[at] {
+            close = ahead.next(bytes);
+        }
+        self.syntax.ends_cell(*bytes.get(close + 1)?).then(|| {
+            *cursor = ahead;
+            Cell::new(at + 1, close).quoted()
+        })
     }
 
     /// The quoted cell that opens at `at`, if one does, and where to look on from.
@@ -155,8 +181,7 @@ impl Tokenizer {
         if close.has_doubled_quotes {
             cell.length = undouble(&mut bytes[at + 1..close.at], &syntax) as u32;
         }
-        cell.length |= Cell::QUOTED;
-        (Some(cell), close.at + 1)
+        (Some(cell.quoted()), close.at + 1)
     }
 }
 

@@ -77,7 +77,7 @@ impl<'a> ColumnParser<'a> {
         let moment = |text: &[u8]| Moment::read(text, *order, patterns);
         let day = |text: &[u8]| {
             let moment = moment(text).filter(|moment| moment.nanos_of_day.unwrap_or(0) == 0)?;
-            Some(moment.date.to_epoch_days())
+            Some(moment.days)
         };
         let steps = |nanos: i128, precision: Precision| match precision {
             Precision::Nanos => i64::try_from(nanos).ok(),
@@ -310,7 +310,7 @@ impl<'a> ColumnParser<'a> {
     }
 }
 
-fn nulls_at(rows: &[usize], row_count: usize) -> Option<NullBuffer> {
+pub(super) fn nulls_at(rows: &[usize], row_count: usize) -> Option<NullBuffer> {
     rows.first()?;
     let mut valid = BooleanBufferBuilder::new(row_count);
     valid.append_n(row_count, true);

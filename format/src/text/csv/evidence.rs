@@ -38,7 +38,7 @@ pub(super) type Place = (usize, u64);
 
 /// A cell for a message to quote.
 #[derive(Clone, Debug)]
-pub(super) struct Example {
+pub(in crate::text) struct Example {
     pub place: Place,
     pub shown: String,
 }
@@ -49,7 +49,7 @@ fn keep_first(slot: &mut Option<Example>, text: &[u8], place: Place) {
 
 /// The numbers of a column, as one choice of marks reads them.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Numbers {
+pub(in crate::text) struct Numbers {
     /// Whether some number cannot be read so.
     pub is_refuted: bool,
     whole_digits: usize,
@@ -107,7 +107,7 @@ impl Numbers {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Evidence {
+pub(in crate::text) struct Evidence {
     pub booleans: u64,
     pub numbers: u64,
     pub moments: u64,
@@ -120,6 +120,7 @@ pub(super) struct Evidence {
     pub with_comma: Numbers,
     pub refutes_day_first: bool,
     pub refutes_month_first: bool,
+    pub has_null_marker: bool,
     has_clock: bool,
     has_nanos: bool,
     has_offset: bool,
@@ -165,6 +166,7 @@ impl Evidence {
         let (mut count, mut whole_digits, mut scale, mut greatest) = (0, 0, 0, 0);
         for &cell in cells {
             if nulls.matches(bytes, cell) {
+                self.has_null_marker |= cell.len() > 0;
                 continue;
             }
             if takes_shortcuts && self.moments > 0 && self.add_iso_day(cell.text(bytes)) {
@@ -202,7 +204,7 @@ impl Evidence {
         is_day
     }
 
-    fn add(&mut self, text: &[u8], place: Place, options: &CsvOptions) {
+    pub fn add(&mut self, text: &[u8], place: Place, options: &CsvOptions) {
         let text = text.trim_ascii();
         if text.is_empty() || self.add_moment(text, place, options) {
             return;
@@ -294,6 +296,7 @@ impl Evidence {
         self.with_comma.merge(later.with_comma);
         self.refutes_day_first |= later.refutes_day_first;
         self.refutes_month_first |= later.refutes_month_first;
+        self.has_null_marker |= later.has_null_marker;
         self.has_clock |= later.has_clock;
         self.has_nanos |= later.has_nanos;
         self.has_offset |= later.has_offset;

@@ -8,7 +8,7 @@ use skep_types::{Error, Field, Result, Type, fold_name};
 
 use super::CsvOptions;
 use super::evidence::{Kind, kind_of};
-use crate::text::chunks::{Body, MAX_RECORD_BYTES};
+use crate::text::chunks::{Body, Framing, MAX_RECORD_BYTES};
 use crate::text::format::{COMMON_DELIMITERS, Spelling, TextFormat, show_cell, show_delimiter};
 use crate::text::reader::TextFile;
 use crate::text::source::Source;
@@ -202,14 +202,24 @@ impl Finder<'_> {
         };
         format.is_padded = width > 1 && rows.iter().all(|row| row.is_padded);
         let footer_lines = self.options.footer_lines.unwrap_or(0);
+        let is_hive = format.syntax.delimiter == 1;
         let file = TextFile {
-            body: Body::new(self.source.clone(), format.syntax, start?, footer_lines),
+            body: Body::new(
+                self.source.clone(),
+                Framing::Lines(format.syntax),
+                start?,
+                footer_lines,
+            ),
             format: Arc::new(format),
             fields: names.into_iter().map(|name| Field::new(name, Type::String)).collect(),
             spellings: vec![Spelling::default(); width].into(),
         };
         let named = header.iter().rposition(|name| !name.is_empty()).map_or(1, |last| last + 1);
-        Ok(Some(Layout { file, unnamed_tail: width - named, notes: self.notes }))
+        Ok(Some(Layout {
+            file,
+            unnamed_tail: if is_hive { 0 } else { width - named },
+            notes: self.notes,
+        }))
     }
 
     /// The offset after the line end of `row`.

@@ -11,7 +11,7 @@ use hashbrown::HashMap;
 use skep_storage::ReadFile;
 use skep_types::{Error, Field, Result, Type, fold_name, same_name, suggestion};
 
-use self::evidence::Evidence;
+pub(super) use self::evidence::Evidence;
 use self::layout::Layout;
 pub(super) use self::layout::{Head, Row};
 pub use self::options::CsvOptions;
@@ -87,8 +87,12 @@ impl CsvFiles {
             }
             // A delimiter at the end of each line makes no column.
             survey.columns.resize_with(file.fields.len(), Evidence::default);
-            let unused =
-                survey.columns.iter().rev().take(unnamed_tail).take_while(|c| c.is_empty());
+            let unused = survey
+                .columns
+                .iter()
+                .rev()
+                .take(unnamed_tail)
+                .take_while(|c| c.is_empty() && !c.has_null_marker);
             let unused = if survey.row_count > 0 { unused.count() } else { 0 };
             file.fields = file.fields[..file.fields.len() - unused].into();
             for (field, evidence) in file.fields.iter().zip(survey.columns) {
@@ -122,7 +126,7 @@ impl CsvFiles {
 }
 
 fn given_types<'a>(names: &[String], options: &'a CsvOptions) -> Result<Vec<Option<&'a Type>>> {
-    let mut given = vec![None; names.len()];
+    let mut given = vec![options.reads_all_as_text.then_some(&Type::String); names.len()];
     for (name, data_type) in &options.types {
         data_type.validate()?;
         let position = names.iter().position(|own| same_name(own, name)).ok_or_else(|| {

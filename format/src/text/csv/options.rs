@@ -7,7 +7,7 @@ use crate::text::format::{OnError, byte, count, encoding, flag};
 use crate::text::moment::DatePattern;
 use crate::text::number::Marks;
 
-const NAMES: [&str; 12] = [
+const NAMES: [&str; 13] = [
     "header",
     "delimiter",
     "quote",
@@ -19,6 +19,7 @@ const NAMES: [&str; 12] = [
     "decimal",
     "empty_rows",
     "on_error",
+    "all_text",
     "types",
 ];
 
@@ -37,6 +38,7 @@ pub struct CsvOptions {
     pub(super) date_patterns: Vec<DatePattern>,
     pub(super) marks: Option<Marks>,
     pub(super) keeps_empty_rows: bool,
+    pub(super) reads_all_as_text: bool,
     pub(super) on_error: OnError,
 }
 
@@ -54,6 +56,7 @@ impl CsvOptions {
     /// | `decimal` | `'.'` or `','`; the other may then group thousands |
     /// | `empty_rows` | `'skip'` or `'keep'` |
     /// | `on_error` | `'fail'`, `'null'` or `'skip'` |
+    /// | `all_text` | true makes text of every column that has no given type |
     pub fn set(&mut self, name: &str, value: &Value) -> Result<()> {
         let text = match value {
             Value::String(text) => text.clone(),
@@ -82,6 +85,7 @@ impl CsvOptions {
             "empty_rows" => {
                 return Err(Error::invalid(format!("'{text}' is not 'keep' or 'skip'")));
             }
+            "all_text" | "all_varchar" => self.reads_all_as_text = flag(text)?,
             "on_error" => self.on_error = text.parse()?,
             _ => {
                 let (all, hint) = (NAMES.join(", "), suggestion(name, NAMES));

@@ -147,6 +147,11 @@ fn a_header_is_told_from_data() {
     assert_eq!(schema("id,2023,2024\n1,5,6\n"), "id:bigint `2023`:bigint `2024`:bigint");
     assert_eq!(schema(",a , A\n0,x,y\n"), "`_c0`:bigint a:string A_2:string");
     assert_eq!(schema("1,5;2,5\n3,5;4,5\n"), "`_c0`:double `_c1`:double");
+    assert_eq!(schema("1,a,\n"), "`_c0`:bigint `_c1`:string");
+    assert_eq!(
+        infer("1,-\n", &[("nulls", "-"), ("all_text", "true")]).unwrap().schema,
+        "`_c0`:string `_c1`:string"
+    );
     assert_eq!(schema("a,b\n"), "a:string b:string");
     assert_eq!(
         infer("a,b\n\"\",\nc, d \n", &[("empty_rows", "keep")]).unwrap().rows,

@@ -2,6 +2,7 @@
 
 mod corpus;
 mod inference;
+mod json;
 mod round_trip;
 mod tables;
 
@@ -52,7 +53,7 @@ fn format(properties: &[(&str, &str)]) -> TextFormat {
 /// Reads the last split first, as a busy pool might.
 fn batches(file: &TextFile) -> Result<Vec<RecordBatch>> {
     let splits = file.splits(&Vec::from_iter(0..file.fields().len()), &Pool::new(2));
-    let parts: Vec<Vec<_>> = splits.into_iter().rev().map(|split| split().collect()).collect();
+    let parts: Vec<Vec<_>> = splits.into_iter().rev().map(|split| split.read().collect()).collect();
     parts.into_iter().rev().flatten().collect()
 }
 

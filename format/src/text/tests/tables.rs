@@ -36,7 +36,8 @@ fn a_bad_cell_is_named_by_its_line_and_column_or_dealt_with_as_asked() {
 
     let skipping = format(&[COMMA, ("skep.text.on_error", "skip")]);
     let opened = TextFile::open(file("x,a\n1,b\n"), &fields([Int, Text]), &skipping).unwrap();
-    let second_only = opened.splits(&[1], &Pool::new(1)).remove(0)().collect::<Result<Vec<_>>>();
+    let second_only =
+        opened.splits(&[1], &Pool::new(1)).remove(0).read().collect::<Result<Vec<_>>>();
     assert_eq!(shown(&second_only.unwrap()), ["b"]);
 }
 

@@ -4,9 +4,9 @@ use std::io::Write;
 
 use skep_types::Result;
 
-use super::values::{Leaf, Shape, Values};
+use crate::text::values::{Leaf, Shape, Values};
 
-pub(super) fn write_value(
+pub(in crate::text) fn write_value(
     values: &Values,
     row: usize,
     scratch: &mut String,
@@ -47,7 +47,7 @@ pub(super) fn write_value(
     }
 }
 
-pub(super) fn write_object(
+pub(in crate::text) fn write_object(
     fields: &[(&str, Values)],
     row: usize,
     scratch: &mut String,

@@ -1,0 +1,300 @@
+//! `COPY`: writes rows to a file, or to a directory of partitions.
+//!
+//! Invariant: the target appears whole or not at all, since it is built under a hidden name beside
+//! it and then renamed. Nothing is replaced unasked, and a table's files never are.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use arrow::array::RecordBatch;
+use skep_format::Batches;
+use skep_format::hive::{partition_component, partition_path, visible_files};
+use skep_format::orc::WriteOptions;
+use skep_format::text::{Packing, TextFormat};
+use skep_storage::{LocalStorage, Storage, sync_directories};
+use skep_types::{
+    CancelToken, Error, Field, IoContext, Result, arrow_schema, conform, fields_from_arrow,
+    same_name, suggestion,
+};
+
+use super::file_writer::FileWriter;
+use super::schema::Columns;
+use super::{DirectoryLayout, DirectoryWriter, Encoding, FileSlot};
+use crate::Warehouse;
+use crate::locations::{Place, Places, holds_own_files, resolve};
+
+/// How the files in an exported directory start.
+const PART_PREFIX: &str = "part-";
+
+/// The format of an export.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ExportFormat {
+    /// ORC.
+    Orc,
+    /// Parquet.
+    Parquet,
+    /// Commas, a header and quotes where needed. NULL is an empty cell.
+    Csv,
+    /// The same with tabs.
+    Tsv,
+    /// An object on each line.
+    Json,
+    /// Hive's default text.
+    Text,
+}
+
+impl ExportFormat {
+    /// The first extension of each format is the one that is written.
+    const EXTENSIONS: [(&str, Self); 9] = [
+        ("orc", Self::Orc),
+        ("parquet", Self::Parquet),
+        ("csv", Self::Csv),
+        ("tsv", Self::Tsv),
+        ("jsonl", Self::Json),
+        ("txt", Self::Text),
+        ("json", Self::Json),
+        ("ndjson", Self::Json),
+        ("pq", Self::Parquet),
+    ];
+}
+
+/// How to export.
+#[derive(Clone, Debug, Default)]
+pub struct ExportOptions {
+    /// Without it, the path's extension decides. Text is compressed if `.gz` or `.zst` follows.
+    pub format: Option<ExportFormat>,
+    /// Makes the path a directory, with a `key=value` level for each of these columns.
+    pub partition_by: Vec<String>,
+    /// Replaces a file, or a directory that an earlier export made.
+    pub overwrite: bool,
+    /// Stops the export, leaving nothing.
+    pub cancel: CancelToken,
+}
+
+/// Writes `data` to `path` on the local disk, and gives the number of rows.
+///
+/// The path is a directory if the rows are partitioned, if it is one, or if it ends in `/`.
+pub fn export(
+    warehouse: &Warehouse,
+    data: Batches,
+    path: impl AsRef<Path>,
+    options: ExportOptions,
+) -> Result<u64> {
+    let (path, shown) = (path.as_ref(), path.as_ref().to_string_lossy());
+    if shown.is_empty() || shown.contains("://") {
+        return Err(Error::invalid(format!("cannot export to `{shown}`; give a local path")));
+    }
+    let target = resolve(path);
+    let is_directory = !options.partition_by.is_empty() || shown.ends_with('/') || target.is_dir();
+    let (encoding, extension) = encoding(warehouse, path, options.format, is_directory)?;
+    let replaces = check_target(warehouse, &target, options.overwrite)?;
+    let (fields, order) = arrange(&data, &options.partition_by)?;
+    let (file_fields, partition_fields) =
+        fields.split_at(fields.len() - options.partition_by.len());
+
+    let parent = target.parent().unwrap_or(&target);
+    let existing = parent.ancestors().find(|directory| directory.exists()).unwrap_or(parent);
+    let staging = tempfile::Builder::new().prefix(".skep-export-").tempdir_in(existing);
+    let staging = staging.while_trying("write in", existing)?;
+    let (staged, mut row_count, schema) = (staging.path().join("new"), 0, arrow_schema(&fields));
+    let batches = data.until_cancelled(options.cancel.clone()).map(|batch| {
+        let batch = batch?;
+        row_count += batch.num_rows() as u64;
+        let arrays = order.iter().zip(&fields).map(|(column, field)| {
+            conform(batch.column(*column), &field.data_type)
+                .map_err(|error| error.at(format_args!("column `{}`", field.name)))
+        });
+        Ok::<_, Error>(RecordBatch::try_new(schema.clone(), arrays.collect::<Result<_>>()?)?)
+    });
+    let part_name = |number: usize| format!("{PART_PREFIX}{number:05}.{extension}");
+    if partition_fields.is_empty() {
+        let file = LocalStorage.create(&if is_directory {
+            staged.join(part_name(0))
+        } else {
+            staged.clone()
+        })?;
+        let mut writer = FileWriter::new(file, &fields, &encoding, warehouse.pool())?;
+        batches.into_iter().try_for_each(|batch| writer.write(&batch?))?;
+        writer.finish()?;
+    } else {
+        LocalStorage.create_dir(&staged)?;
+        let layout = DirectoryLayout {
+            file_fields: file_fields.into(),
+            partition_fields: partition_fields.into(),
+            buckets: None,
+            encoding,
+        };
+        let create = |slot: FileSlot| {
+            LocalStorage
+                .create(&staged.join(whole_path(slot.partition)?).join(part_name(slot.number)))
+        };
+        let mut writer =
+            DirectoryWriter::new(layout, warehouse.memory_limit(), warehouse.pool(), create);
+        batches.into_iter().try_for_each(|batch| writer.write(&batch?))?;
+        writer.finish()?;
+    }
+    if is_directory {
+        let files = visible_files(&LocalStorage, &staged)?;
+        sync_directories(&LocalStorage, &staged, files.iter().map(|file| file.path.as_path()))?;
+    }
+    options.cancel.check()?;
+    LocalStorage.create_dir(parent)?;
+    publish(&staged, &target, replaces).while_trying("write", path)?;
+    sync_directories(&LocalStorage, existing, [target.as_path()])?;
+    Ok(row_count)
+}
+
+/// How to write the files, and the extension of those in a directory.
+fn encoding(
+    warehouse: &Warehouse,
+    path: &Path,
+    format: Option<ExportFormat>,
+    is_directory: bool,
+) -> Result<(Encoding, String)> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let packings = [(".gz", Packing::Gzip), (".zst", Packing::Zstd), ("", Packing::None)];
+    let (suffix, packing) =
+        packings.into_iter().find(|(suffix, _)| name.ends_with(suffix)).unwrap_or_default();
+    let extension =
+        name[..name.len() - suffix.len()].rsplit_once('.').map(|(_, extension)| extension);
+    let mut known = ExportFormat::EXTENSIONS.into_iter();
+    let found = known.find(|known| match format {
+        Some(format) => known.1 == format,
+        None => Some(known.0) == extension,
+    });
+    let (extension, format) = found.or(is_directory.then_some(ExportFormat::EXTENSIONS[0])).ok_or_else(|| {
+        Error::invalid(format!(
+            "the format of `{}` is not clear; end its name in .orc, .parquet, .csv, .tsv or .jsonl, or add STORED AS",
+            path.display()
+        ))
+    })?;
+    let encoding = match format {
+        ExportFormat::Orc | ExportFormat::Parquet if packing != Packing::None => {
+            return Err(Error::invalid(format!(
+                "{extension} files compress themselves; leave out `{suffix}`"
+            )));
+        }
+        ExportFormat::Orc => Encoding::Orc(WriteOptions::from_properties(
+            &Default::default(),
+            warehouse.pool().clone(),
+        )?),
+        ExportFormat::Parquet => Encoding::Parquet,
+        ExportFormat::Csv => Encoding::Text(TextFormat::csv(b','), packing),
+        ExportFormat::Tsv => Encoding::Text(TextFormat::csv(b'\t'), packing),
+        ExportFormat::Text => Encoding::Text(TextFormat::hive(), packing),
+        ExportFormat::Json => Encoding::Json(packing),
+    };
+    Ok((encoding, format!("{extension}{suffix}")))
+}
+
+/// Whether there is something to replace. An empty directory is not.
+fn check_target(warehouse: &Warehouse, target: &Path, overwrite: bool) -> Result<bool> {
+    let is_empty_directory = fs::read_dir(target).is_ok_and(|mut entries| entries.next().is_none());
+    let (replaces, shown) = (target.exists() && !is_empty_directory, target.display());
+    let places = Places::of(&warehouse.snapshot()?)?;
+    // A new file in an external table's directory is how such a table is fed.
+    let is_at_risk = |place: &&Place| match replaces {
+        true => place.overlaps(target),
+        false => place.is_managed && target.starts_with(&place.directory),
+    };
+    let owner = match places.iter().find(is_at_risk) {
+        Some(place) => Some(place.to_string()),
+        None => holds_own_files(warehouse, target).then(|| "the warehouse".into()),
+    };
+    if let Some(owner) = owner {
+        return Err(Error::invalid(format!(
+            "cannot export to `{shown}`, where {owner} has its files; choose another path"
+        )));
+    }
+    if replaces && !overwrite {
+        return Err(Error::AlreadyExists(format!("`{shown}` exists; add OVERWRITE to replace it")));
+    }
+    if replaces && !target.is_file() && !is_export(target).while_trying("list", target)? {
+        return Err(Error::invalid(format!(
+            "`{shown}` holds more than an earlier export, so it was not replaced; remove it, or export elsewhere"
+        )));
+    }
+    Ok(replaces)
+}
+
+fn is_export(directory: &Path) -> io::Result<bool> {
+    for entry in fs::read_dir(directory)? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let belongs = match entry.file_type()?.is_dir() {
+            true => matches!(partition_component(&name), Ok(Some(_))) && is_export(&entry.path())?,
+            false => name.starts_with(PART_PREFIX) || [".DS_Store", "_SUCCESS"].contains(&&*name),
+        };
+        if !belongs {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// The columns with the partition columns last, and where each lies in `data`.
+fn arrange(data: &Batches, partition_by: &[String]) -> Result<(Vec<Field>, Vec<usize>)> {
+    let mut fields = fields_from_arrow(&data.schema())?;
+    // A query may repeat a name, but a file may not.
+    let mut names = Columns::default();
+    for field in &mut fields {
+        let position = names.push(&field.name);
+        field.name.clone_from(&names.fields[position].name);
+    }
+    let mut order = Vec::from_iter(0..fields.len());
+    for (moved, name) in partition_by.iter().enumerate() {
+        let unmoved = &order[..order.len() - moved];
+        let at = unmoved
+            .iter()
+            .position(|column| same_name(&fields[*column].name, name))
+            .ok_or_else(|| {
+                let hint =
+                    suggestion(name, unmoved.iter().map(|column| fields[*column].name.as_str()));
+                Error::NotFound(format!("there is no column `{name}` to partition by{hint}"))
+            })?;
+        let Field { data_type, .. } = &fields[order[at]];
+        if !data_type.can_partition() {
+            return Err(Error::invalid(format!(
+                "the {data_type} column `{name}` cannot be a partition column"
+            )));
+        }
+        order[at..].rotate_left(1);
+    }
+    if partition_by.len() == fields.len() {
+        return Err(Error::invalid("an export needs a column that is not a partition column"));
+    }
+    Ok((order.iter().map(|column| fields[*column].clone()).collect(), order))
+}
+
+/// An export has no catalog to keep the rest of a name that was cut.
+fn whole_path(partition: &str) -> Result<PathBuf> {
+    let path = partition_path(partition);
+    if path != Path::new(partition) {
+        let start: String = partition.chars().take(40).collect();
+        return Err(Error::invalid(format!(
+            "`{start}…` is too long for a directory's name; partition by another column"
+        )));
+    }
+    Ok(path)
+}
+
+/// What is replaced ends up beside `staged`, and goes with it.
+fn publish(staged: &Path, target: &Path, replaces: bool) -> io::Result<()> {
+    if replaces && (staged.is_dir() || target.is_dir()) {
+        let old = staged.with_file_name("old");
+        fs::rename(target, &old)?;
+        return fs::rename(staged, target)
+            .or_else(|error| fs::rename(&old, target).and(Err(error)));
+    }
+    if replaces {
+        fs::set_permissions(staged, fs::metadata(target)?.permissions())?;
+    } else if staged.is_file() {
+        // Unlike a rename, a link does not replace a file that has appeared meanwhile.
+        match fs::hard_link(staged, target) {
+            Err(error) if error.kind() != ErrorKind::AlreadyExists && !target.exists() => {}
+            linked => return linked,
+        }
+    }
+    fs::rename(staged, target)
+}

@@ -1,0 +1,65 @@
+//! Writes one file in any format.
+
+use arrow::array::RecordBatch;
+use skep_format::Pool;
+use skep_format::orc::{OrcWriter, WriteOptions};
+use skep_format::text::{Packing, TextFormat, TextWriter};
+use skep_storage::WriteFile;
+use skep_types::{Field, Result};
+
+use super::parquet::ParquetWriter;
+
+/// A format, with its settings.
+#[derive(Clone)]
+pub(crate) enum Encoding {
+    Orc(WriteOptions),
+    Parquet,
+    Text(TextFormat, Packing),
+    Json(Packing),
+}
+
+pub(super) enum FileWriter {
+    Orc(Box<OrcWriter>),
+    Parquet(Box<ParquetWriter>),
+    Text(TextWriter),
+}
+
+impl FileWriter {
+    pub fn new(
+        file: Box<dyn WriteFile>,
+        fields: &[Field],
+        encoding: &Encoding,
+        pool: &Pool,
+    ) -> Result<Self> {
+        let pool = pool.clone();
+        Ok(match encoding {
+            Encoding::Orc(options) => {
+                Self::Orc(OrcWriter::new(file, fields, options.clone())?.into())
+            }
+            Encoding::Parquet => Self::Parquet(ParquetWriter::new(file, fields, pool)?.into()),
+            Encoding::Text(format, packing) => {
+                Self::Text(TextWriter::new(file, fields, format, *packing, pool)?)
+            }
+            Encoding::Json(packing) => {
+                Self::Text(TextWriter::json_lines(file, fields, *packing, pool)?)
+            }
+        })
+    }
+
+    pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        match self {
+            Self::Orc(writer) => writer.write(batch),
+            Self::Parquet(writer) => writer.write(batch),
+            Self::Text(writer) => writer.write(batch),
+        }
+    }
+
+    /// Completes and syncs the file.
+    pub fn finish(self) -> Result<()> {
+        match self {
+            Self::Orc(writer) => writer.finish(|_| Vec::new()).map(drop),
+            Self::Parquet(writer) => writer.finish(),
+            Self::Text(writer) => writer.finish(),
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Scans a plain or external table.
+
+use std::sync::Arc;
+
+use skep_format::Split;
+use skep_format::acid::{Origin, Partition, RowScan};
+use skep_format::hive::{ListedFile, partition_path};
+use skep_format::text::{TextFile, TextFormat};
+use skep_storage::ReadFile;
+use skep_table::TableStatistics;
+use skep_types::{Error, FileFormat, Predicate, Result, TableDefinition};
+
+use super::columns::{positions, stored_fields};
+use super::publish::while_settled;
+use super::{file_format, matches_by_name};
+use crate::Table;
+use crate::files::DataFile;
+
+fn files_of(table: &Table, partition: &Partition) -> Result<Vec<ListedFile>> {
+    let directory = table.location().join(partition_path(&partition.name));
+    let mut files = table.files.published(table, &directory)?;
+    files.extend(table.files.staged(&directory));
+    Ok(files)
+}
+
+pub(crate) fn statistics(table: &Table) -> Result<TableStatistics> {
+    let (partitions, mut statistics) = (table.view.partitions()?, TableStatistics::default());
+    let list = || {
+        partitions.iter().map(|partition| files_of(table, partition)).collect::<Result<Vec<_>>>()
+    };
+    for file in while_settled(&table.warehouse, list)?.concat() {
+        statistics.file_count += 1;
+        statistics.size_bytes += file.size_bytes;
+    }
+    Ok(statistics)
+}
+
+pub(crate) fn splits(table: &Table, scan: &RowScan) -> Result<Vec<Split>> {
+    if table.view.pin.is_historical() {
+        table.transactional("read as of an earlier version")?;
+    }
+    let (warehouse, definition) = (&table.warehouse, table.definition());
+    let mut partitions = table.view.partitions()?;
+    partitions.retain(|partition| scan.predicate_in(partition) != Predicate::FALSE);
+    let storage = warehouse.storage_for(&table.location());
+    let files = while_settled(warehouse, || {
+        let mut opened = Vec::new();
+        for partition in &partitions {
+            for file in files_of(table, partition)?.iter().filter(|file| file.size_bytes > 0) {
+                opened.push((partition, storage.open(&file.path)?));
+            }
+        }
+        Ok(opened)
+    })?;
+    let (schema, pool) = (scan.schema(), warehouse.pool());
+    let plans = pool.map(files, |(partition, file)| {
+        let path = file.path().to_owned();
+        let data = open(definition, file)
+            .map_err(|error| error.at(format_args!("table `{}`", table.name())))?;
+        if !matches_by_name(definition) {
+            return data.plan(&path, scan, &schema, partition, pool);
+        }
+        let columns: Vec<_> = definition.file_columns().collect();
+        let (found, mut scan) = (positions(definition, &columns, data.fields()), scan.clone());
+        for column in scan.columns.iter_mut().chain(&mut scan.filter_columns) {
+            if let Origin::Stored(position, _) = &mut column.origin {
+                *position = found[*position];
+            }
+        }
+        data.plan(&path, &scan, &schema, partition, pool)
+    });
+    Ok(plans.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+}
+
+fn open(definition: &TableDefinition, file: Arc<dyn ReadFile>) -> Result<DataFile> {
+    match (file_format(definition), DataFile::format_of(&*file)?) {
+        (Some(FileFormat::Orc), _) => DataFile::orc(file),
+        (Some(FileFormat::Parquet), _) => DataFile::parquet(file),
+        (_, found @ (FileFormat::Orc | FileFormat::Parquet)) => Err(Error::invalid(format!(
+            "its files are text, but `{}` is {found:?}; move the file, or make the table with STORED AS {}",
+            file.path().display(),
+            format!("{found:?}").to_uppercase()
+        ))),
+        _ => {
+            let text = TextFile::open(
+                file,
+                &stored_fields(definition),
+                &TextFormat::of_table(definition)?,
+            )?;
+            let initial_values =
+                definition.file_columns().map(|column| column.initial_value.clone());
+            Ok(DataFile::Text(text.with_missing_values(initial_values)))
+        }
+    }
+}
