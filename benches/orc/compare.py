@@ -32,6 +32,12 @@ SELECTIVE = {
 }
 
 
+LINEITEM_ONLY = {
+    "year": "three decimals, for one year of l_shipdate",
+    "mode": "three columns, for one l_shipmode and l_quantity < 10",
+}
+
+
 class Timing(NamedTuple):
     first: float
     best: float
@@ -101,8 +107,9 @@ def compare(name: str, runs: int, skep: Path, orc_rust: Path) -> None:
         print(f"Skep {verb}s {peer.best / one:.1f}x ORC C++; two threads give {one / two:.2f}x one")
 
     print("\nSkep alone, one thread, ms\n")
-    for workload, (first, best) in run(skep, source, ours, runs, *SELECTIVE).items():
-        print(f"{SELECTIVE[workload]:48}{best * 1e3:10.3f} ({first * 1e3:.3f})")
+    workloads = SELECTIVE | (LINEITEM_ONLY if name == "lineitem" else {})
+    for workload, (first, best) in run(skep, source, ours, runs, *workloads).items():
+        print(f"{workloads[workload]:56}{best * 1e3:10.3f} ({first * 1e3:.3f})")
 
 
 def main() -> None:

@@ -65,6 +65,11 @@ impl Bench {
                 let (columns, predicate) = (Some(vec![4, 5, 6]), year.bind(&self.fields)?);
                 self.reads(Read { columns, predicate, ..Read::default() }, threads.parse()?)?
             }
+            ("mode", threads) => {
+                let mode = col("l_shipmode").eq("AIR").and(col("l_quantity").lt(10));
+                let (columns, predicate) = (Some(vec![0, 5, 14]), mode.bind(&self.fields)?);
+                self.reads(Read { columns, predicate, ..Read::default() }, threads.parse()?)?
+            }
             ("column", _) => self.reads(Read { columns: Some(vec![1]), ..Read::default() }, 1)?,
             ("rows", _) => self.reads(only(scattered(100, 1)), 1)?,
             ("runs", _) => self.reads(only(scattered(100, 512)), 1)?,

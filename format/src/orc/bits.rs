@@ -5,7 +5,7 @@ use std::ops::Range;
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::util::bit_iterator::BitSliceIterator;
 
-use super::kernels::{deposit_bits, extract_bits, vectorized};
+use super::kernels::{deposit_bits, extend_with, extract_bits, vectorized};
 
 /// Invariant: there are just enough words, and the bits past `len` are zero.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,6 +19,29 @@ fn low_bits(count: usize) -> u64 {
 }
 
 impl Bits {
+    /// A bit for each flag, which is 0 or 1.
+    pub fn from_flags(flags: &[i32]) -> Self {
+        let word = |flags: &[i32]| {
+            flags.iter().enumerate().fold(0, |word, (place, flag)| word | (*flag as u64) << place)
+        };
+        let (whole, rest) = flags.as_chunks::<64>();
+        let mut words = Vec::with_capacity(whole.len() + 1);
+        vectorized(
+            #[inline(always)]
+            || {
+                extend_with(
+                    &mut words,
+                    whole.iter(),
+                    #[inline(always)]
+                    |flags| word(flags),
+                )
+            },
+        );
+        let mut bits = Self { words, len: 64 * whole.len() };
+        bits.push(word(rest), rest.len());
+        bits
+    }
+
     pub fn len(&self) -> usize {
         self.len
     }
@@ -85,7 +108,8 @@ impl Bits {
     }
 
     /// The 64 bits from `offset` on.
-    fn word_at(&self, offset: usize) -> u64 {
+    #[inline]
+    pub fn word_at(&self, offset: usize) -> u64 {
         let word = |index: usize| u128::from(self.words.get(index).copied().unwrap_or(0));
         ((word(offset / 64) | word(offset / 64 + 1) << 64) >> (offset % 64)) as u64
     }

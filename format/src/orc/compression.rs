@@ -73,6 +73,8 @@ impl Codec {
             Self::Zstd => ZSTD_COMPRESSOR.with_borrow_mut(|context| {
                 out.reserve(zstd_safe::compress_bound(input.len()));
                 context.set_parameter(CParameter::CompressionLevel(1)).ok()?;
+                // Shorter matches save next to nothing, and each one costs every reader.
+                context.set_parameter(CParameter::MinMatch(7)).ok()?;
                 context.compress2(&mut at_end(out), input).ok().map(drop)
             }),
             Self::Zlib => DEFLATER.with_borrow_mut(|deflater| {

@@ -37,6 +37,7 @@ mod proto;
 mod read;
 mod runs;
 mod schema;
+mod select;
 mod write;
 
 pub use compression::Codec;

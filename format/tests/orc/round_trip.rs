@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, StructArray, UInt64Array};
+use arrow::array::{
+    ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray, StructArray, UInt64Array,
+};
 use arrow::compute::filter_record_batch;
 use proptest::prelude::*;
 use skep_format::Pool;
@@ -130,4 +132,19 @@ fn threads_change_no_byte() {
     });
     assert!(alone == together);
     assert_same_rows(&read(&open(together), Read::default()).unwrap(), &batches[0]);
+}
+
+#[test]
+fn a_rare_value_among_a_few_common_ones_keeps_its_own_code() {
+    let common = ["", "A", "REG AIR", "the same start, 1 end", "exactly thirty-two bytes of text"];
+    let rare =
+        ["\0", "REG AIR\0", "the same start, 2 end", "exactly thirty-two bytes of text, and more"];
+    let mut random = Generator::new(1);
+    for rare in rare {
+        let texts =
+            (0..30_000).map(|row| if row % 9000 == 8999 { rare } else { random.pick(&common) });
+        let texts: ArrayRef = Arc::new(StringArray::from_iter_values(texts));
+        let batch = RecordBatch::try_from_iter([("x", texts)]).unwrap();
+        assert_same_rows(&read(&open(write(&batch, options())), Read::default()).unwrap(), &batch);
+    }
 }

@@ -8,6 +8,7 @@ use std::arch::x86_64::*;
 use bytemuck::{Pod, cast, cast_slice};
 
 use super::{Lane, Then};
+use crate::orc::bits::Bits;
 
 /// Gives each function the features that `Level::Avx512` stands for.
 macro_rules! with_features {
@@ -272,6 +273,35 @@ pub fn skip_varints(bytes: &[u8], count: usize) -> (usize, usize) {
     (used, skipped)
 }
 
+/// Marks the bytes of each kept varint by subtracting its start from the place after its end.
+pub fn select_varints(bytes: &[u8], mask: &Bits, out: &mut Vec<u8>) -> (usize, usize) {
+    let (mut used, mut next) = (0, 0);
+    let mut starts_varint = true;
+    let mut kept_bytes = Appender::new(out, bytes.len() + 64);
+    for block in bytes.as_chunks::<64>().0 {
+        let input = load(block);
+        let ends = !_mm512_movepi8_mask(input);
+        let count = ends.count_ones() as usize;
+        if next + count >= mask.len() || count == 0 {
+            break;
+        }
+        // A varint that began in the last block is taken to start this one.
+        let keep = mask.word_at(next);
+        let (kept_starts, kept_ends) = (_pdep_u64(keep, ends << 1 | 1), _pdep_u64(keep, ends));
+        let kept = (kept_ends << 1).wrapping_sub(kept_starts);
+        kept_bytes.push(_mm512_maskz_compress_epi8(kept, input), kept.count_ones() as usize);
+        (used, next, starts_varint) = (used + 64, next + count, ends >> 63 == 1);
+    }
+    drop(kept_bytes);
+    // Give back the beginning of an unfinished varint.
+    if !starts_varint {
+        let begun = bytes[..used].iter().rev().take_while(|byte| **byte >= 0x80).count();
+        used -= begun;
+        out.truncate(out.len() - if mask.get(next) { begun } else { 0 });
+    }
+    (used, next)
+}
+
 pub fn write_varints(values: &[i64], out: &mut Vec<u8>) -> usize {
     let mut out = Appender::new(out, values.len() * 8 + 64);
     let mut done = 0;
@@ -297,7 +327,7 @@ pub fn write_varints(values: &[i64], out: &mut Vec<u8>) -> usize {
 /// Gives the words of `mask` that it used.
 pub fn compact<T: Pod>(values: &[T], mask: &[u64], out: &mut Vec<T>) -> usize {
     let lanes = 64 / size_of::<T>();
-    if !matches!(lanes, 8 | 16) {
+    if !matches!(lanes, 4 | 8 | 16) {
         return 0;
     }
     let blocks = values.as_chunks::<64>().0;
@@ -307,6 +337,7 @@ pub fn compact<T: Pod>(values: &[T], mask: &[u64], out: &mut Vec<T>) -> usize {
         for first in (0..64).step_by(lanes) {
             let (input, kept) = (load(&block[first..]), _bzhi_u64(word >> first, lanes as u32));
             let output = match lanes {
+                4 => _mm512_maskz_compress_epi64((_pdep_u64(kept, 0x55) * 3) as u8, input),
                 8 => _mm512_maskz_compress_epi64(kept as u8, input),
                 _ => _mm512_maskz_compress_epi32(kept as u16, input),
             };

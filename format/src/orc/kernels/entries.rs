@@ -92,14 +92,14 @@ impl Dictionary {
         self.bytes.len() + 8 * self.starts.len()
     }
 
-    /// The entry of each code, and an empty one wherever `valid` is not set.
-    pub fn pick(
-        &self,
-        mut codes: Vec<i32>,
-        valid: Option<&Bits>,
-        max_bytes: usize,
-    ) -> Result<Entries, PickError> {
-        let null_code = self.lengths.len() - 1;
+    /// The entries, not counting the one for NULL.
+    pub fn entry_count(&self) -> usize {
+        self.lengths.len() - 1
+    }
+
+    /// The codes, with the one after the last entry's wherever `valid` is not set.
+    pub fn check(&self, codes: Vec<i32>, valid: Option<&Bits>) -> Result<Vec<i32>, PickError> {
+        let null_code = self.entry_count();
         let greatest = vectorized(
             #[inline(always)]
             || codes.iter().fold(0, |greatest, code| (*code as u32).max(greatest)),
@@ -107,9 +107,21 @@ impl Dictionary {
         if !codes.is_empty() && greatest as usize >= null_code {
             return Err(PickError::NoSuchEntry);
         }
-        if let Some(valid) = valid {
-            codes = spread(&codes, valid.words(), valid.len(), null_code as i32);
-        }
+
+        Ok(match valid {
+            Some(valid) => spread(&codes, valid.words(), valid.len(), null_code as i32),
+            None => codes,
+        })
+    }
+
+    /// The entry of each code, and an empty one wherever `valid` is not set.
+    pub fn pick(
+        &self,
+        codes: Vec<i32>,
+        valid: Option<&Bits>,
+        max_bytes: usize,
+    ) -> Result<Entries, PickError> {
+        let codes = self.check(codes, valid)?;
         let mut offsets = Vec::with_capacity(codes.len() + 1);
         offsets.push(0);
         look_up(&self.lengths, &codes, &mut offsets);

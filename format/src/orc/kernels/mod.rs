@@ -12,6 +12,8 @@ mod tests;
 
 use bytemuck::Pod;
 
+use super::bits::Bits;
+
 pub use entries::{Dictionary, Entries, PickError};
 pub use portable::{push_varint, push_wide_varint, read_varint, read_wide_varint};
 
@@ -180,6 +182,15 @@ pub fn skip_varints(bytes: &[u8], count: usize) -> (usize, usize) {
     let (used, skipped) = accelerated!(skip_varints(bytes, count), (0, 0));
     let (more_used, more_skipped) = portable::skip_varints(&bytes[used..], count - skipped);
     (used + more_used, skipped + more_skipped)
+}
+
+/// Appends the bytes of those varints whose bit is set. Gives the bytes
+/// and the whole varints passed, which may be none: this only saves work where the CPU suits it.
+pub fn select_varints(bytes: &[u8], mask: &Bits, out: &mut Vec<u8>) -> (usize, usize) {
+    accelerated!(select_varints(bytes, mask, out), {
+        let _ = (bytes, mask, out);
+        (0, 0)
+    })
 }
 
 /// Appends the values as zigzag varints.

@@ -117,6 +117,11 @@ proptest! {
             let read = appended(|out| assert_eq!(read(&plain[..cut], count, out), ends[whole]));
             prop_assert_eq!(&read, &values[..whole]);
         }
+        let (mask, mut passed) = (any_mask(&mut random, values.len()), (0, 0));
+        let kept = appended(|out| passed = select_varints(&plain[..cut], &mask, out));
+        let bytes_of = |varint: usize| &plain[ends[varint]..ends[varint + 1]];
+        let expected = (0..passed.1).filter(|varint| mask.get(*varint)).flat_map(bytes_of);
+        prop_assert_eq!((kept, passed.0), (expected.copied().collect(), ends[passed.1]));
         for skip in [skip_varints, portable::skip_varints] {
             prop_assert_eq!(skip(&plain[..cut], count), (ends[count].min(cut), whole));
         }

@@ -17,7 +17,7 @@ use super::input::{Input, Positions};
 use super::integers::{Format, Integers};
 use super::nested::Nested;
 use super::span::{Limits, Source, Span};
-use super::strings::Strings;
+use super::strings::{Strings, Test};
 use super::stripe::{Stripe, StripeFooter};
 use super::timestamp::Timestamps;
 use crate::orc::Codec;
@@ -113,8 +113,7 @@ impl<'a> Opener<'a> {
     }
 
     pub fn dictionary_size(&self) -> Option<u32> {
-        let has_one = matches!(self.encoding, encoding::DICTIONARY | encoding::DICTIONARY_V2);
-        has_one.then(|| self.footer.encodings[self.id as usize].dictionary_size())
+        self.footer.dictionary_size(self.id)
     }
 }
 
@@ -223,6 +222,17 @@ impl Decoder {
             Values::Nested(nested) => nested.read(selection, limits),
             _ => self.read_leaf(selection, limits),
         }
+    }
+
+    /// As [`Strings::test`], for a column that has a dictionary.
+    pub fn test(&mut self, mut selection: Selection, test: Test) -> Result<Bits> {
+        if let Some(present) = &mut self.present {
+            selection.narrow(present)?;
+        }
+        let Values::Strings(strings) = &mut self.values else {
+            unreachable!("only text is tested so")
+        };
+        strings.test(&selection.spans, selection.valid.as_deref(), test)
     }
 
     fn read_leaf(&mut self, selection: Selection, limits: Limits) -> Result<ArrayRef> {

@@ -7,9 +7,10 @@ use skep_types::{Error, Result};
 use super::column::Opener;
 use super::input::Input;
 use super::integers::Integers;
-use super::span::{BLOCK_VALUES, Source, Span};
+use super::span::{BLOCK_VALUES, Source, Span, read_and_compact};
+use crate::orc::bits::Bits;
 use crate::orc::kernels::{
-    extend_with, extremes, read_varints, read_wide_varint, skip_varints, vectorized,
+    extend_with, extremes, read_varints, read_wide_varint, select_varints, skip_varints, vectorized,
 };
 use crate::orc::proto::stream;
 
@@ -69,6 +70,19 @@ impl Source for Varints<i64> {
             }
         }
         Ok(())
+    }
+
+    /// Drops the unwanted varints as bytes, which costs far less than decoding them.
+    fn read_some(&mut self, mask: &Bits, out: &mut Vec<i64>) -> Result<()> {
+        let mut kept = Vec::new();
+        let window = self.0.require(mask.len().min(1))?;
+        let window = &window[..window.len().min(mask.len() * MAX_VARINT_BYTES)];
+        let (used, passed) = select_varints(window, mask, &mut kept);
+        self.0.consume(used);
+        if read_varints(&kept, mask.slice(0..passed).count_ones(), out) < kept.len() {
+            return Err(damaged());
+        }
+        read_and_compact(self, &mask.slice(passed..mask.len()), out)
     }
 
     fn skip(&mut self, count: usize) -> Result<()> {

@@ -278,7 +278,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::orc::write::write_integers;
+    use crate::orc::write::{Packing, write_integers};
 
     fn decode<T: Lane>(mut bytes: &[u8], is_version_2: bool, is_signed: bool) -> Vec<T> {
         let (format, mut values) = (Format { is_version_2, is_signed }, Vec::new());
@@ -318,9 +318,11 @@ mod tests {
 
     fn round_trip<T: Lane>(values: impl Iterator<Item = i64>, is_signed: bool) {
         let values: Vec<T> = values.map(T::wrap).collect();
-        let mut bytes = Vec::new();
-        write_integers(&values, is_signed, &mut bytes);
-        assert_eq!(decode::<T>(&bytes, true, is_signed), values);
+        for packing in [Packing::Tight, Packing::Aligned] {
+            let mut bytes = Vec::new();
+            write_integers(&values, is_signed, packing, &mut bytes);
+            assert_eq!(decode::<T>(&bytes, true, is_signed), values);
+        }
     }
 
     proptest! {

@@ -1,5 +1,6 @@
 //! Turns a read into splits: prunes stripes and row groups, and shares out the rest.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -112,7 +113,41 @@ pub struct Plan {
     /// The positions, in the root, of the fields to give and of those that the predicate tests.
     pub output: Vec<usize>,
     pub tested: Vec<usize>,
+    pub stages: Vec<Stage>,
     pub batch_rows: usize,
+}
+
+/// A part of the predicate. Its columns are decoded only for rows that passed the earlier parts.
+pub struct Stage {
+    pub predicate: Predicate,
+    /// Positions in the root: of its columns, and of those of them that nothing needs afterwards.
+    pub tested: Vec<usize>,
+    pub spent: Vec<usize>,
+}
+
+/// One stage for each set of columns that conjuncts test. A dictionary's codes cost least to test,
+/// but plain text costs most, and only a stripe knows which it has; so numbers come first.
+fn stages(
+    predicate: &Predicate,
+    fields: &[Field],
+    output: &[usize],
+    positions: impl Fn(&Predicate) -> Result<Vec<usize>>,
+) -> Result<Vec<Stage>> {
+    let mut terms = BTreeMap::<_, Vec<Predicate>>::new();
+    for term in predicate.conjuncts() {
+        let tested = positions(term)?;
+        let has_text = tested.iter().any(|position| fields[*position].data_type.is_text());
+        terms.entry((has_text, tested.len(), tested)).or_default().push(term.clone());
+    }
+    let mut needed: BTreeSet<usize> = output.iter().copied().collect();
+    let mut stages = Vec::new();
+    // Pruning settles a term that tests no column.
+    for ((.., tested), terms) in terms.into_iter().rev().filter(|((_, count, _), _)| *count > 0) {
+        let spent = tested.iter().copied().filter(|position| needed.insert(*position)).collect();
+        stages.push(Stage { predicate: Predicate::all(terms), tested, spent });
+    }
+    stages.reverse();
+    Ok(stages)
 }
 
 impl Plan {
@@ -139,9 +174,13 @@ impl Plan {
                 .position(|field| field.name == name)
                 .ok_or_else(|| missing(format!("column `{name}`")))
         };
-        let tested = read.predicate.columns().into_iter().map(position).collect::<Result<_>>()?;
+        let positions =
+            |predicate: &Predicate| predicate.columns().into_iter().map(position).collect();
+        let (tested, stages) =
+            (positions(&read.predicate)?, stages(&read.predicate, fields, &output, positions)?);
         let schema = Arc::new(Schema::new(schema));
-        let mut plan = Self { file: file.clone(), read, schema, output, tested, batch_rows: 0 };
+        let mut plan =
+            Self { file: file.clone(), read, schema, output, tested, stages, batch_rows: 0 };
         plan.batch_rows = plan.rows_per_batch() as usize;
         Ok(plan)
     }

@@ -69,41 +69,54 @@ pub trait Source {
 
     fn skip(&mut self, count: usize) -> Result<()>;
 
+    /// Passes a value for each bit, and appends those whose bit is set.
+    fn read_some(&mut self, mask: &Bits, out: &mut Vec<Self::Value>) -> Result<()> {
+        read_and_compact(self, mask, out)
+    }
+
     /// The values that `spans` keep.
     fn gather(&mut self, spans: &[Span]) -> Result<Vec<Self::Value>> {
         let mut out = with_capacity(kept(spans))?;
-        let mut block = Vec::new();
         for span in spans {
             if let Some(group) = span.seek {
                 self.seek(group)?;
             }
-            let mut words = match &span.keep {
-                Keep::All => self.read(span.len, &mut out).map(|()| &[][..])?,
-                Keep::None => self.skip(span.len).map(|()| &[][..])?,
-                Keep::Some(mask) => mask.words(),
-            };
-            let mut left = span.len;
-            while !words.is_empty() {
-                // Decode through short gaps, and skip those that may hold a whole run.
-                let gap = words.iter().take_while(|word| **word == 0).count();
-                let is_gap = gap >= 8 || gap == words.len();
-                let block_words = &words[..words.len().min(BLOCK_VALUES / 64)];
-                let last_kept = block_words.iter().rposition(|word| *word != 0);
-                let (mask, rest) =
-                    words.split_at(last_kept.filter(|_| !is_gap).map_or(gap, |last| last + 1));
-                let count = left.min(64 * mask.len());
-                if is_gap {
-                    self.skip(count)?;
-                } else {
-                    block.clear();
-                    self.read(count, &mut block)?;
-                    compact(&block, mask, &mut out);
-                }
-                (words, left) = (rest, left - count);
+            match &span.keep {
+                Keep::All => self.read(span.len, &mut out)?,
+                Keep::None => self.skip(span.len)?,
+                Keep::Some(mask) => self.read_some(mask, &mut out)?,
             }
         }
         Ok(out)
     }
+}
+
+/// Decodes through short gaps, and skips those that may hold a whole run.
+pub fn read_and_compact<S: Source + ?Sized>(
+    source: &mut S,
+    mask: &Bits,
+    out: &mut Vec<S::Value>,
+) -> Result<()> {
+    const MIN_GAP_WORDS: usize = 8;
+    let (mut words, mut left) = (mask.words(), mask.len());
+    let mut block = Vec::with_capacity(left.min(BLOCK_VALUES));
+    while !words.is_empty() {
+        let gap = words.iter().take_while(|word| **word == 0).count();
+        let is_gap = gap >= MIN_GAP_WORDS || gap == words.len();
+        let last_kept = words.iter().take(BLOCK_VALUES / 64).rposition(|word| *word != 0);
+        let (passed, rest) =
+            words.split_at(last_kept.filter(|_| !is_gap).map_or(gap, |last| last + 1));
+        let count = left.min(64 * passed.len());
+        if is_gap {
+            source.skip(count)?;
+        } else {
+            block.clear();
+            source.read(count, &mut block)?;
+            compact(&block, passed, out);
+        }
+        (words, left) = (rest, left - count);
+    }
+    Ok(())
 }
 
 /// Room for as many values as a file claims to have.

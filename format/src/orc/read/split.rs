@@ -4,20 +4,18 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{
-    ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, StringArray, UInt64Array,
-};
-use arrow::compute::filter;
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringArray};
 use foldhash::HashMap;
 use skep_types::{Error, Result, Type};
 
-use super::bytes::BitRuns;
-use super::column::{Decoder, Opener, Selection};
-use super::plan::{Plan, Rows, runs_within};
-use super::span::{Keep, Limits, Span, push_span};
+use super::column::{Decoder, Selection};
+use super::cursor::Cursor;
+use super::piece::{Piece, kept, narrow, piece_of, positions};
+use super::plan::{Plan, Stage};
+use super::span::Limits;
 use super::stripe::Stripe;
 use crate::orc::bits::Bits;
-use crate::orc::kernels::compact;
+use crate::orc::select::select;
 
 /// After a batch was too large, this many smaller ones are read before a larger is tried.
 const BATCHES_BEFORE_GROWING: usize = 8;
@@ -65,86 +63,31 @@ impl Split {
             end_group: end_row.div_ceil(self.stripe.stride()) as usize,
             batch_rows: self.plan.batch_rows,
             batches_since_cut: 0,
+            limits: Limits::BATCH,
             cursors: HashMap::default(),
             split: self,
         }
     }
 }
 
-/// Wanted rows within one row group. The first and the last are kept.
-struct Piece {
-    start: u64,
-    span: Span,
+/// A field that is tested on its dictionary has a second cursor for that.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Purpose {
+    Values,
+    Codes,
 }
 
-impl Piece {
-    /// The rows from `start` on that `mask` keeps, if there are any.
-    fn masked(start: u64, mask: &Bits) -> Option<Self> {
-        let extent = mask.extent()?;
-        let keep = match mask.count_ones() == extent.len() {
-            true => Keep::All,
-            false => Keep::Some(mask.slice(extent.clone())),
-        };
-        Some(Self {
-            start: start + extent.start as u64,
-            span: Span { seek: None, len: extent.len(), keep },
-        })
-    }
-}
-
-fn kept(pieces: &[Piece]) -> usize {
-    pieces.iter().map(|piece| piece.span.kept()).sum()
-}
-
-/// One field of the root, and how far into the stripe it has been read.
-struct Cursor {
-    /// The `PRESENT` streams of the structs around it.
-    outer: Vec<BitRuns>,
-    decoder: Box<Decoder>,
-    row: u64,
-    can_seek: bool,
-}
-
-impl Cursor {
-    fn open(split: &Split, position: usize, end_group: usize) -> Result<Self> {
-        let mut opener = Opener::new(&split.stripe, end_group)?;
-        let lineage = split.plan.lineage(position);
-        let (column, structs) = (lineage[lineage.len() - 1], &lineage[..lineage.len() - 1]);
-        let mut outer = Vec::new();
-        for column in structs {
-            outer.extend(opener.enter(column.id)?);
-        }
-        let decoder = Decoder::open(&mut opener, column, &column.data_type.to_arrow())?;
-        opener.leave();
-        Ok(Self { outer, decoder, row: 0, can_seek: opener.can_seek })
-    }
-
-    /// `pieces` lie at or after the cursor.
-    fn read(&mut self, pieces: &[Piece], stride: u64, limits: Limits) -> Result<ArrayRef> {
-        let mut spans = Vec::with_capacity(2 * pieces.len());
-        for Piece { start, span } in pieces {
-            let group = start / stride;
-            let seek = (self.can_seek && group * stride > self.row).then_some(group as usize);
-            let from = if seek.is_some() { group * stride } else { self.row };
-            push_span(&mut spans, Span { seek, len: (start - from) as usize, keep: Keep::None });
-            push_span(&mut spans, span.clone());
-            self.row = start + span.len as u64;
-        }
-        let mut selection = Selection::new(&spans);
-        for present in &mut self.outer {
-            selection.narrow(present)?;
-        }
-        self.decoder.read(selection, limits)
-    }
-}
+/// Arrays that have just the rows of the current pieces, by position in the root.
+type Arrays = HashMap<usize, ArrayRef>;
 
 struct Reader {
     split: Split,
     end_group: usize,
     batch_rows: usize,
     batches_since_cut: usize,
+    limits: Limits,
     /// By position in the root.
-    cursors: HashMap<usize, Cursor>,
+    cursors: HashMap<(usize, Purpose), Cursor>,
 }
 
 impl Iterator for Reader {
@@ -155,7 +98,8 @@ impl Iterator for Reader {
             let unread = self.split.groups.clone();
             let pieces = self.take_pieces();
             let row_count = kept(&pieces);
-            match self.read_batch(pieces, if row_count > 1 { Limits::BATCH } else { Limits::ROW }) {
+            self.limits = if row_count > 1 { Limits::BATCH } else { Limits::ROW };
+            match self.read_batch(pieces) {
                 Ok(None) => {}
                 Ok(Some(batch)) => {
                     self.batches_since_cut += 1;
@@ -203,114 +147,103 @@ impl Reader {
         pieces
     }
 
-    fn read_field(
+    fn read_field<T>(
         &mut self,
-        position: usize,
+        (position, purpose): (usize, Purpose),
         pieces: &[Piece],
-        limits: Limits,
-    ) -> Result<ArrayRef> {
-        let split = &self.split;
-        let mut read = || {
-            let mut cursor = match self.cursors.remove(&position) {
+        decode: impl FnOnce(&mut Decoder, Selection) -> Result<T>,
+    ) -> Result<T> {
+        let Split { plan, stripe, groups, .. } = &self.split;
+        let read = || {
+            let mut cursor = match self.cursors.remove(&(position, purpose)) {
                 Some(cursor) => cursor,
-                None => Cursor::open(split, position, self.end_group)?,
+                None => Cursor::open(stripe, &plan.lineage(position), self.end_group)?,
             };
-            let array = cursor.read(pieces, split.stripe.stride(), limits)?;
+            let decoded = cursor.read(pieces, decode)?;
             // The buffers of a finished column are worth more to the next one.
-            if !split.groups.is_empty() {
-                self.cursors.insert(position, cursor);
+            if !groups.is_empty() {
+                self.cursors.insert((position, purpose), cursor);
             }
-            Ok(array)
+            Ok(decoded)
         };
         read().map_err(|error: Error| {
-            error.at(format_args!("column `{}`", split.plan.fields()[position].name))
+            error.at(format_args!("column `{}`", plan.fields()[position].name))
         })
     }
 
-    fn read_batch(
+    fn array(
         &mut self,
-        mut pieces: Vec<Piece>,
-        limits: Limits,
-    ) -> Result<Option<RecordBatch>> {
+        position: usize,
+        pieces: &[Piece],
+        arrays: &mut Arrays,
+    ) -> Result<ArrayRef> {
+        if let Some(array) = arrays.get(&position) {
+            return Ok(array.clone());
+        }
+        let limits = self.limits;
+        let decode = |decoder: &mut Decoder, selection: Selection| decoder.read(selection, limits);
+        let array = self.read_field((position, Purpose::Values), pieces, decode)?;
+        arrays.insert(position, array.clone());
+        Ok(array)
+    }
+
+    /// A bit for each row of the pieces.
+    fn test(&mut self, stage: &Stage, pieces: &[Piece], arrays: &mut Arrays) -> Result<Bits> {
         let plan = self.split.plan.clone();
-        let mut arrays = HashMap::<usize, ArrayRef>::default();
-        if self.split.needs_testing && !pieces.is_empty() {
-            let mut tested = Vec::with_capacity(plan.tested.len());
-            for position in &plan.tested {
-                let (field, array) =
-                    (&plan.fields()[*position], self.read_field(*position, &pieces, limits)?);
-                tested.push((&field.name, unpadded(&array, &field.data_type)));
-                arrays.extend(plan.output.contains(position).then_some((*position, array)));
+        let evaluate = |arrays: Vec<ArrayRef>| {
+            let fields = stage.tested.iter().map(|position| &plan.fields()[*position]);
+            let columns =
+                fields.zip(arrays).map(|(f, array)| (&f.name, unpadded(array, &f.data_type)));
+            // A predicate that is not bound to these types must not pass for a batch too large.
+            let passed = stage.predicate.evaluate(&RecordBatch::try_from_iter(columns)?);
+            passed.map_err(|error| Error::unsupported(error.to_string()))
+        };
+        if let [position] = stage.tested[..]
+            && let column = plan.column(position)
+            && column.data_type.is_text()
+            && let Some(entry_count) = self.split.stripe.footer()?.dictionary_size(column.id)
+            && entry_count as usize <= kept(pieces) / 2
+        {
+            return self.read_field((position, Purpose::Codes), pieces, |decoder, selection| {
+                decoder.test(selection, &|entries| evaluate(vec![entries]))
+            });
+        }
+        let tested = stage.tested.iter().map(|position| self.array(*position, pieces, arrays));
+        Ok(Bits::from(&evaluate(tested.collect::<Result<_>>()?)?))
+    }
+
+    fn read_batch(&mut self, mut pieces: Vec<Piece>) -> Result<Option<RecordBatch>> {
+        let plan = self.split.plan.clone();
+        let mut arrays = Arrays::default();
+        for stage in if self.split.needs_testing { &plan.stages[..] } else { &[] } {
+            if pieces.is_empty() {
+                break;
             }
-            let passed = plan.read.predicate.evaluate(&RecordBatch::try_from_iter(tested)?)?;
-            pieces = narrow(pieces, &Bits::from(&passed));
-            let passed = BooleanArray::from(passed);
-            for array in arrays.values_mut() {
-                *array = filter(array, &passed)?;
+            let passed = self.test(stage, &pieces, &mut arrays)?;
+            arrays.retain(|position, _| !stage.spent.contains(position));
+            if passed.count_ones() < passed.len() {
+                pieces = narrow(pieces, &passed);
+                for array in arrays.values_mut() {
+                    *array = select(array, &passed)?;
+                }
             }
         }
         if pieces.is_empty() {
             return Ok(None);
         }
-        let mut columns = Vec::with_capacity(plan.schema.fields().len());
-        for position in &plan.output {
-            if !arrays.contains_key(position) {
-                arrays.insert(*position, self.read_field(*position, &pieces, limits)?);
-            }
-            columns.push(arrays[position].clone());
-        }
+        let columns =
+            plan.output.iter().map(|position| self.array(*position, &pieces, &mut arrays));
+        let mut columns: Vec<ArrayRef> = columns.collect::<Result<_>>()?;
         columns.extend(plan.read.positions.then(|| positions(&pieces, self.split.first_row)));
         let options = RecordBatchOptions::new().with_row_count(Some(kept(&pieces)));
         Ok(Some(RecordBatch::try_new_with_options(plan.schema.clone(), columns, &options)?))
     }
 }
 
-/// Those of a stripe's `rows` that `wanted` has.
-fn piece_of(wanted: &Rows, first_row: u64, rows: Range<u64>) -> Option<Piece> {
-    let len = (rows.end - rows.start) as usize;
-    let (set, listed_are_kept) = match wanted {
-        Rows::All => return Some(Piece { start: rows.start, span: Span::all(len) }),
-        Rows::Only(set) => (set, true),
-        Rows::Except(set) => (set, false),
-    };
-    let (start, mut mask) = (first_row + rows.start, Bits::default());
-    mask.push_repeated(!listed_are_kept, len);
-    for run in runs_within(set, start..first_row + rows.end) {
-        mask.flip((run.start - start) as usize..(run.end - start) as usize);
-    }
-    Piece::masked(rows.start, &mask)
-}
-
-/// `passed` has a bit for each row that the pieces keep.
-fn narrow(pieces: Vec<Piece>, passed: &Bits) -> Vec<Piece> {
-    let mut used = 0;
-    let narrowed = pieces.into_iter().filter_map(|Piece { start, span }| {
-        let own = passed.slice(used..used + span.kept());
-        used += own.len();
-        match &span.keep {
-            Keep::Some(mask) => Piece::masked(start, &own.deposit(mask)),
-            _ => Piece::masked(start, &own),
-        }
-    });
-    narrowed.collect()
-}
-
-fn unpadded(array: &ArrayRef, data_type: &Type) -> ArrayRef {
+fn unpadded(array: ArrayRef, data_type: &Type) -> ArrayRef {
     if !matches!(data_type, Type::Char(_)) {
-        return array.clone();
+        return array;
     }
     let texts = array.as_string::<i32>().iter();
     Arc::new(texts.map(|text| Some(text?.trim_end_matches(' '))).collect::<StringArray>())
-}
-
-fn positions(pieces: &[Piece], first_row: u64) -> ArrayRef {
-    let mut positions = Vec::with_capacity(kept(pieces));
-    for Piece { start, span } in pieces {
-        let all = first_row + start..first_row + start + span.len as u64;
-        match &span.keep {
-            Keep::Some(mask) => compact(&all.collect::<Vec<_>>(), mask.words(), &mut positions),
-            _ => positions.extend(all),
-        }
-    }
-    Arc::new(UInt64Array::from(positions))
 }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
+use arrow::buffer::BooleanBuffer;
 use skep_types::{Error, Result};
 
 use super::cache::Part;
@@ -12,7 +14,7 @@ use super::span::{
     BLOCK_VALUES, Keep, Limits, Source, Span, kept, push_span, too_large, with_capacity,
 };
 use crate::orc::bits::Bits;
-use crate::orc::kernels::{Dictionary, Entries, PickError, compact, extremes, spread};
+use crate::orc::kernels::{Dictionary, Entries, PickError, compact, extremes, look_up, spread};
 use crate::orc::proto::stream;
 
 /// A dictionary takes eight bytes for each entry, even if the entries are empty.
@@ -129,13 +131,41 @@ impl Strings {
                     Error::corrupt("a string is not UTF-8; such a column must be written as binary")
                 })
             }
-            Self::Coded { codes, dictionary } => dictionary
-                .pick(codes.gather(spans)?, valid, limits.bytes)
-                .map_err(|error| match error {
-                    PickError::NoSuchEntry => Error::corrupt("a code lies outside its dictionary"),
-                    PickError::TooManyBytes => too_large(),
-                }),
+            Self::Coded { codes, dictionary } => {
+                dictionary.pick(codes.gather(spans)?, valid, limits.bytes).map_err(refusal)
+            }
         }
+    }
+
+    /// Tests the entries of the dictionary instead of the rows, and gives a bit for each row.
+    pub fn test(&mut self, spans: &[Span], valid: Option<&Bits>, test: Test) -> Result<Bits> {
+        let Self::Coded { codes, dictionary } = self else {
+            unreachable!("the stripe's footer names a dictionary")
+        };
+        let entry_count = dictionary.entry_count();
+        let mut has_entry = Bits::default();
+        has_entry.push_repeated(true, entry_count);
+        has_entry.push_repeated(false, 1);
+        let all = dictionary.pick((0..entry_count as i32).collect(), Some(&has_entry), usize::MAX);
+        let passes = test(all.map_err(refusal)?.into_array(Some(has_entry.into())))?;
+        let passes: Vec<i32> = passes.iter().map(i32::from).collect();
+        let mut rows = Vec::new();
+        look_up(
+            &passes,
+            &dictionary.check(codes.gather(spans)?, valid).map_err(refusal)?,
+            &mut rows,
+        );
+        Ok(Bits::from_flags(&rows))
+    }
+}
+
+/// Says which values of an array pass a predicate.
+pub type Test<'a> = &'a dyn Fn(ArrayRef) -> Result<BooleanBuffer>;
+
+fn refusal(error: PickError) -> Error {
+    match error {
+        PickError::NoSuchEntry => Error::corrupt("a code lies outside its dictionary"),
+        PickError::TooManyBytes => too_large(),
     }
 }
 

@@ -11,7 +11,7 @@ use super::ReadCounters;
 use super::cache::{Item, Key, Part};
 use super::container::{Container, unless_too_large};
 use super::input::Input;
-use crate::orc::proto::{self, stream};
+use crate::orc::proto::{self, encoding, stream};
 
 /// Where a stream is.
 #[derive(Clone, Default)]
@@ -33,6 +33,12 @@ impl StripeFooter {
     pub fn stream(&self, column: u32, kind: u32) -> Option<&Extent> {
         let place = self.streams.binary_search_by_key(&(column, kind), |(key, _)| *key).ok()?;
         Some(&self.streams[place].1)
+    }
+
+    pub fn dictionary_size(&self, column: u32) -> Option<u32> {
+        let encoding = self.encodings.get(column as usize)?;
+        matches!(encoding.kind(), encoding::DICTIONARY | encoding::DICTIONARY_V2)
+            .then(|| encoding.dictionary_size())
     }
 
     pub fn encoding(&self, column: u32) -> Result<&proto::ColumnEncoding> {

@@ -1,11 +1,12 @@
 //! Encodes one column of a stripe, and those inside it: what all types share, and the nested types.
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int32Array};
-use arrow::compute::{filter, take};
+use arrow::array::{Array, ArrayRef, AsArray, Int32Array};
+use arrow::compute::take;
 use prost::Message;
 use skep_types::{Result, Type};
 
-use super::runs::{write_bytes, write_integers};
+use super::runs::write_bytes;
+use super::sink::Sink;
 use super::statistics::{Statistics, Summary};
 use super::stream::StreamWriter;
 use super::stripe::Group;
@@ -15,6 +16,7 @@ use crate::orc::bits::Bits;
 use crate::orc::kernels::{extend_with, extremes, map, vectorized};
 use crate::orc::proto::{self, encoding, stream};
 use crate::orc::schema::Column;
+use crate::orc::select::select;
 use crate::orc::{Codec, bloom};
 
 /// The row groups of a column that one task encodes. Each such section finds out anew whether its
@@ -63,21 +65,6 @@ pub struct Values {
     pub summaries: Vec<Summary>,
 }
 
-/// Where one row group's streams go.
-pub struct Sink<const STREAMS: usize> {
-    pub writers: [StreamWriter; STREAMS],
-    scratch: Vec<u8>,
-}
-
-impl<const STREAMS: usize> Sink<STREAMS> {
-    /// Gives the stream at `index` the bytes that `encode` appends.
-    pub fn push(&mut self, index: usize, encode: impl FnOnce(&mut Vec<u8>)) {
-        self.scratch.clear();
-        encode(&mut self.scratch);
-        self.writers[index].push_group(&self.scratch);
-    }
-}
-
 impl Encoder<'_> {
     /// Encodes row groups, a section at a time. `encode` pushes to each of the streams once.
     pub fn sections<G: Sync, const STREAMS: usize>(
@@ -87,9 +74,8 @@ impl Encoder<'_> {
         groups: &[G],
         encode: impl Fn(&G, &mut Sink<STREAMS>) -> Summary + Send + Sync,
     ) -> Values {
-        let new_writers = || std::array::from_fn(|_| StreamWriter::new(self.codec));
         let sections = self.pool.map(groups.chunks(SECTION_GROUPS).collect(), |section| {
-            let mut sink = Sink { writers: new_writers(), scratch: Vec::new() };
+            let mut sink = Sink::new(self.codec);
             let summaries: Vec<_> = section.iter().map(|group| encode(group, &mut sink)).collect();
             (sink.writers, summaries)
         });
@@ -98,7 +84,8 @@ impl Encoder<'_> {
             summaries.extend(others);
             (writers, summaries)
         });
-        let (writers, summaries) = joined.unwrap_or_else(|| (new_writers(), Vec::new()));
+        let (writers, summaries) =
+            joined.unwrap_or_else(|| (Sink::new(self.codec).writers, Vec::new()));
         let streams = streams.into_iter().zip(writers);
         let streams =
             streams.map(|((kind, position), writer)| DataStream { kind, position, writer });
@@ -115,7 +102,7 @@ impl Encoder<'_> {
         }
         let words = map(all.words(), |word| word.reverse_bits().to_be_bytes());
         let bytes = &words.as_flattened()[..all.len().div_ceil(8)];
-        let mut sink = Sink { writers: [StreamWriter::new(self.codec)], scratch: Vec::new() };
+        let mut sink = Sink::new(self.codec);
         let ends = starts.iter().skip(1).map(|start| start / 8).chain([bytes.len()]);
         for (start, end) in starts.iter().zip(ends) {
             sink.push(0, |out| write_bytes(&bytes[start / 8..end], out));
@@ -157,7 +144,10 @@ fn encode_level(
     let nullable: Vec<bool> = groups.iter().map(has_null).collect();
     let mut present = None;
     if nullable.contains(&true) {
-        let valid: Vec<Bits> = groups.iter_mut().map(remove_nulls).collect::<Result<_>>()?;
+        let valid: Vec<Bits> = groups
+            .iter_mut()
+            .map(|group| remove_nulls(column.data_type, group))
+            .collect::<Result<_>>()?;
         present = Some(encoder.bit_stream(stream::PRESENT, &valid));
     }
     let counts: Vec<usize> = groups.iter().map(value_count).collect();
@@ -207,7 +197,7 @@ fn encode_level(
 }
 
 /// Gives which values were not NULL.
-fn remove_nulls(group: &mut Group) -> Result<Bits> {
+fn remove_nulls(data_type: &Type, group: &mut Group) -> Result<Bits> {
     let mut valid = Bits::default();
     for piece in std::mem::take(group) {
         let Some(nulls) = piece.nulls() else {
@@ -215,9 +205,11 @@ fn remove_nulls(group: &mut Group) -> Result<Bits> {
             group.push(piece);
             continue;
         };
-        valid.append_arrow(nulls.inner());
+        let own = Bits::from(nulls.inner());
+        valid.append(&own);
         if nulls.null_count() < piece.len() {
-            group.push(filter(&piece, &BooleanArray::from(nulls.inner().clone()))?);
+            let in_place = strings::without_empty_nulls(data_type, &piece, &own);
+            group.push(in_place.map_or_else(|| select(&piece, &own), Ok)?);
         }
     }
     Ok(valid)
@@ -286,7 +278,7 @@ fn lists(encoder: &Encoder, groups: &[Group]) -> Values {
                 _ => push_lengths(piece.as_list().offsets(), &mut lengths),
             }
         }
-        sink.push(0, |out| write_integers(&lengths, false, out));
+        sink.push_integers(0, &lengths, false);
         Summary::whole(extremes(&lengths), lengths.len())
     })
 }

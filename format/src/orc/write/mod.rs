@@ -9,6 +9,7 @@ mod dictionary;
 mod numbers;
 mod options;
 mod runs;
+mod sink;
 mod size;
 mod statistics;
 mod stream;
@@ -27,7 +28,7 @@ use skep_types::{Error, Field, Result, Type, arrow_schema};
 
 pub use options::WriteOptions;
 #[cfg(test)]
-pub(super) use runs::write_integers;
+pub(super) use runs::{Packing, write_integers};
 
 use self::statistics::Statistics;
 use self::stream::{BLOCK_BYTES, StreamWriter};

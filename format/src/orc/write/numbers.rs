@@ -8,8 +8,9 @@ use arrow::datatypes::DataType;
 use bytemuck::{Pod, cast_slice};
 use skep_types::{Precision, Result, Type};
 
-use super::column::{Encoder, Position, Sink, Values, value_count};
-use super::runs::{write_bytes, write_integers};
+use super::column::{Encoder, Position, Values, value_count};
+use super::runs::write_bytes;
+use super::sink::Sink;
 use super::statistics::Summary;
 use super::stripe::Group;
 use crate::orc::bloom;
@@ -101,7 +102,7 @@ fn integers<T: Lane>(encoder: &Encoder, groups: &[Group]) -> Values {
         |group, sink| {
             let values = values::<T>(group);
             let summary = Summary::whole(extremes(&values), values.len());
-            sink.push(0, |out| write_integers(&values, true, out));
+            sink.push_integers(0, &values, true);
             summary
         },
     )
@@ -157,7 +158,7 @@ fn decimals(encoder: &Encoder, groups: &[Group], scale: u8) -> Values {
             }
             None => wide_decimals(&values(group), sink),
         };
-        sink.push(1, |out| write_integers(&vec![i32::from(scale); count], true, out));
+        sink.push_integers(1, &vec![i32::from(scale); count], true);
         summary
     })
 }
@@ -204,8 +205,8 @@ fn timestamps<const STEPS_PER_SECOND: i64>(encoder: &Encoder, groups: &[Group]) 
             nanos.push((steps * nanos_per_step) as u32);
             second + i64::from(second < 0 && steps >= steps_per_milli) - EPOCH_SECONDS
         });
-        sink.push(0, |out| write_integers(&seconds, true, out));
-        sink.push(1, |out| write_integers(&map(&nanos, stored_nanos), false, out));
+        sink.push_integers(0, &seconds, true);
+        sink.push_integers(1, &map(&nanos, stored_nanos), false);
         let range = extremes(&values);
         let [min, max] =
             [range.min, range.max].map(|steps| i128::from(steps) * i128::from(nanos_per_step));

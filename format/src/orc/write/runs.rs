@@ -9,9 +9,31 @@ use crate::orc::runs::{MAX_RUN, code_for, form, width_of, zigzag};
 /// About how many more bits a run's header has when it holds a base.
 const BASE_BITS: usize = 48;
 
+/// Which widths runs may have.
+#[derive(Clone, Copy, Debug)]
+pub enum Packing {
+    Tight,
+    /// Whole bytes, or whole values in a byte, in which a codec can see how values are spread.
+    Aligned,
+}
+
+impl Packing {
+    fn code_for(self, bits: u32) -> u8 {
+        code_for(match self {
+            Self::Tight => bits,
+            Self::Aligned => bits.next_power_of_two().min(bits.next_multiple_of(8)),
+        })
+    }
+}
+
 /// Appends `values`, which must not be negative unless `is_signed`.
-pub fn write_integers<T: Lane>(mut values: &[T], is_signed: bool, out: &mut Vec<u8>) {
-    let mut writer = RunWriter { is_signed, out, block: [0; MAX_RUN] };
+pub fn write_integers<T: Lane>(
+    mut values: &[T],
+    is_signed: bool,
+    packing: Packing,
+    out: &mut Vec<u8>,
+) {
+    let mut writer = RunWriter { is_signed, packing, out, block: [0; MAX_RUN] };
     vectorized(
         #[inline(always)]
         || {
@@ -24,6 +46,7 @@ pub fn write_integers<T: Lane>(mut values: &[T], is_signed: bool, out: &mut Vec<
 
 struct RunWriter<'a> {
     is_signed: bool,
+    packing: Packing,
     out: &'a mut Vec<u8>,
     block: [u32; MAX_RUN],
 }
@@ -51,8 +74,8 @@ impl RunWriter<'_> {
             return self.write_repeat(first, count);
         }
         let range = max.abs_diff(min);
-        let direct = code_for(bits_of(self.stored(min) | self.stored(max)));
-        let based = code_for(bits_of(range));
+        let direct = self.packing.code_for(bits_of(self.stored(min) | self.stored(max)));
+        let based = self.packing.code_for(bits_of(range));
         let size = |code: u8| count * width_of(code) as usize;
         let is_based =
             bits_of(range | min.unsigned_abs()) <= 56 && size(based) + BASE_BITS < size(direct);
@@ -73,7 +96,9 @@ impl RunWriter<'_> {
                 self.write_delta_header(0, count, first, least);
                 return count;
             }
-            let code = code_for(bits_of(least.unsigned_abs() | greatest.unsigned_abs()).max(2));
+            let code = self
+                .packing
+                .code_for(bits_of(least.unsigned_abs() | greatest.unsigned_abs()).max(2));
             let is_monotonic = least >= 0 || greatest <= 0;
             if is_monotonic && size(code) + BASE_BITS < size(if is_based { based } else { direct })
             {

@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, StringArray};
+use arrow::array::{ArrayRef, AsArray, BinaryArray, StringArray};
+use arrow::buffer::OffsetBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use skep_types::{Result, Type};
 
 use super::column::{Encoder, Position, Values, push_lengths, value_count};
 use super::dictionary;
-use super::runs::write_integers;
 use super::statistics::Summary;
 use super::stripe::Group;
+use crate::orc::bits::Bits;
 use crate::orc::bloom;
+use crate::orc::kernels::{compact, extremes, offsets};
 use crate::orc::proto::{encoding, stream};
 
 /// The offsets and bytes of a `Utf8` or `Binary` array.
@@ -49,6 +51,18 @@ impl<'a> Strings<'a> {
     fn iter(self) -> impl Iterator<Item = &'a [u8]> {
         self.ranges().map(move |(start, end)| &self.bytes[start..end])
     }
+}
+
+/// The valid values of a piece whose NULLs have no bytes, as is usual. No byte is copied.
+pub fn without_empty_nulls(data_type: &Type, piece: &ArrayRef, valid: &Bits) -> Option<ArrayRef> {
+    matches!(data_type, Type::String | Type::Varchar(_) | Type::Binary).then_some(())?;
+    let strings = Strings::of(piece);
+    let (mut all, mut kept) = (Vec::new(), Vec::new());
+    push_lengths(strings.offsets, &mut all);
+    compact(&all, valid.words(), &mut kept);
+    (extremes(&kept).sum as usize == strings.joined().len()).then_some(())?;
+    let bytes = piece.to_data().buffers()[1].slice(strings.offsets[0] as usize);
+    Some(Arc::new(BinaryArray::new(OffsetBuffer::new(offsets(&kept).into()), bytes, None)))
 }
 
 /// Pads `CHAR` values, and gives fixed-size ones offsets.
@@ -90,7 +104,7 @@ pub fn encode(encoder: &Encoder, data_type: &Type, groups: &[Group]) -> Values {
             [only] => sink.writers[0].push_group(only.joined()),
             _ => sink.push(0, |out| pieces.iter().for_each(|p| out.extend_from_slice(p.joined()))),
         }
-        sink.push(1, |out| write_integers(&lengths, false, out));
+        sink.push_integers(1, &lengths, false);
         summary
     })
 }
