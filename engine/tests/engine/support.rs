@@ -56,6 +56,18 @@ pub fn insert(
     warehouse.transact(|txn| txn.table(name)?.insert(rows.clone())).unwrap()
 }
 
+pub fn delete(warehouse: &Warehouse, name: &str, filter: Predicate) -> Version {
+    warehouse.transact(|txn| txn.table(name)?.delete(filter.clone())).unwrap()
+}
+
+pub fn alter(warehouse: &Warehouse, name: &str, alteration: Alteration) {
+    warehouse.transact(|txn| txn.alter_table(name, alteration.clone())).unwrap();
+}
+
+pub fn assert_sound(warehouse: &Warehouse) {
+    assert_eq!(warehouse.verify(CancelToken::default()).unwrap().damage, []);
+}
+
 pub fn compact(warehouse: &Warehouse, name: &str, kind: CompactionKind) {
     warehouse.compact(name, kind, &Predicate::TRUE).unwrap();
 }
@@ -79,6 +91,12 @@ pub fn read_at(snapshot: &Snapshot, name: &str) -> Vec<(i64, i64)> {
 
 /// Every row as text, sorted.
 pub fn shown(batches: impl IntoIterator<Item = Result<RecordBatch>>) -> Vec<String> {
+    let mut rows = shown_in_order(batches);
+    rows.sort();
+    rows
+}
+
+pub fn shown_in_order(batches: impl IntoIterator<Item = Result<RecordBatch>>) -> Vec<String> {
     let (options, mut rows) = (FormatOptions::new().with_null("NULL"), Vec::new());
     for batch in batches {
         let batch = batch.unwrap();
@@ -92,7 +110,6 @@ pub fn shown(batches: impl IntoIterator<Item = Result<RecordBatch>>) -> Vec<Stri
         };
         rows.extend((0..batch.num_rows()).map(row));
     }
-    rows.sort();
     rows
 }
 
@@ -128,6 +145,12 @@ pub fn names_in(directory: impl AsRef<Path>) -> Vec<String> {
         entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
     names.sort();
     names
+}
+
+/// Every file in a directory and below, sorted.
+pub fn files_under(directory: &Path) -> Vec<PathBuf> {
+    let paths = names_in(directory).into_iter().map(|name| directory.join(name));
+    paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
 }
 
 const CHILD_NUMBER: &str = "SKEP_TEST_CHILD";

@@ -1,0 +1,211 @@
+//! Replicas and verification.
+
+use std::fs;
+use std::path::Path;
+
+use skep::*;
+
+use crate::hooks::*;
+use crate::support::*;
+
+fn replicate(warehouse: &Warehouse, target: &Path) -> Result<Replicated> {
+    warehouse.replicate(target, CancelToken::default())
+}
+
+fn assert_same(warehouse: &Warehouse, target: &Path) {
+    let copy = reopen(target);
+    assert_eq!(copy.version().unwrap(), warehouse.version().unwrap());
+    for table in warehouse.snapshot().unwrap().tables("default").unwrap() {
+        assert_eq!(shown_table(&copy, &table.name().table), shown(table.scan().run().unwrap()));
+        assert!(
+            copy.snapshot()
+                .unwrap()
+                .table(table.name())
+                .unwrap()
+                .location()
+                .starts_with(copy.path())
+        );
+    }
+    assert_sound(&copy);
+}
+
+#[test]
+fn a_replica_has_the_history_and_gets_only_what_it_lacks() {
+    let ((_directory, warehouse), target) = (on_disk(), tempfile::tempdir().unwrap());
+    create(&warehouse, "t", keyed_table().bucketed_by(["k"], 4).unwrap());
+    let first = insert(&warehouse, "t", (0..10 * LARGE).map(|k| (k, k * k % 1009)));
+    let full = replicate(&warehouse, target.path()).unwrap();
+    assert_eq!(replicate(&warehouse, target.path()).unwrap().files_copied, 0);
+
+    delete(&warehouse, "t", col("k").eq(1));
+    compact(&warehouse, "t", CompactionKind::Major);
+    let next = replicate(&warehouse, target.path()).unwrap();
+    assert!(next.files_copied == 2 && next.bytes_copied < full.bytes_copied / 2, "{next:?}");
+    assert_same(&warehouse, target.path());
+    let relative = |root: &Path| {
+        files_under(&root.join("t"))
+            .iter()
+            .map(|file| file.strip_prefix(root).unwrap().to_owned())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(relative(target.path()), relative(warehouse.path()));
+    assert_eq!(
+        read_at(&reopen(target.path()).snapshot_at(first).unwrap(), "t").len() as i64,
+        10 * LARGE
+    );
+}
+
+#[test]
+fn a_replica_follows_tables_that_are_remade_or_lie_elsewhere() {
+    let (_directory, warehouse) = on_disk();
+    let [target, elsewhere] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    create(
+        &warehouse,
+        "far",
+        TableDefinition { location: Some(elsewhere.path().into()), ..pairs_table() },
+    );
+    insert(&warehouse, "far", [(7, 7)]);
+    for round in 0..3 {
+        create(&warehouse, "t", keyed_table());
+        insert(&warehouse, "t", [(round, round)]);
+        replicate(&warehouse, target.path()).unwrap();
+        assert_same(&warehouse, target.path());
+        assert_eq!(names_in(target.path()).len(), 3);
+        warehouse.transact(|txn| txn.drop_table("t")).unwrap();
+    }
+    reopen(target.path()).transact(|txn| txn.drop_table("far")).unwrap();
+    assert_eq!(read(&warehouse, "far"), [(7, 7)]);
+}
+
+#[test]
+fn a_replica_of_a_busy_warehouse_is_consistent_across_tables() {
+    let [directory, target] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let warehouse = Warehouse::open(directory.path()).unwrap();
+    for name in ["a", "b"] {
+        create(&warehouse, name, keyed_table().with_property("skep.history.retention", "0"));
+        insert(&warehouse, name, (0..20).map(|k| (k, 0)));
+    }
+    let reader = Warehouse::builder().read_only(true).open(directory.path()).unwrap();
+    std::thread::scope(|scope| {
+        let copying = scope.spawn(|| {
+            for source in [&warehouse, &reader].repeat(6) {
+                replicate(source, target.path()).unwrap();
+                let copy = reopen(target.path());
+                let total: i64 =
+                    ["a", "b"].iter().flat_map(|name| read(&copy, name)).map(|(_, v)| v).sum();
+                assert_eq!(total, 0);
+                assert_sound(&copy);
+            }
+        });
+        for round in (0..).take_while(|_| !copying.is_finished()) {
+            let row = || col("k").eq(round % 20);
+            warehouse
+                .transact(|txn| {
+                    update(txn, "a", row(), |v| v - 1).and(update(txn, "b", row(), |v| v + 1))
+                })
+                .unwrap();
+            if round % 7 == 0 {
+                compact(&warehouse, "a", CompactionKind::Major);
+            }
+        }
+    });
+}
+
+#[test]
+fn an_interrupted_copy_leaves_the_old_version_and_is_resumed() {
+    let (_directory, warehouse, storage) = on_disk_with_hooks();
+    let target = tempfile::tempdir().unwrap();
+    create(&warehouse, "t", pairs_table());
+    insert(&warehouse, "t", [(1, 1)]);
+    replicate(&warehouse, target.path()).unwrap();
+    for _ in 0..3 {
+        insert(&warehouse, "t", (0..LARGE).map(|k| (k, k)));
+    }
+    // The first failure comes while files are staged, and the second while they get their names.
+    for (operation, name) in [("open", "delta_0000003"), ("stat", "delta_0000004")] {
+        storage.before(operation, name, || Err(Error::Cancelled));
+        assert!(replicate(&warehouse, target.path()).is_err());
+        let copy = reopen(target.path());
+        assert_eq!(read(&copy, "t"), [(1, 1)]);
+        assert_sound(&copy);
+        copy.close().unwrap();
+        assert_eq!(names_in(target.path().join("t")), ["delta_0000001_0000001_0000"]);
+    }
+    assert_eq!(replicate(&warehouse, target.path()).unwrap().files_copied, 0);
+    assert_same(&warehouse, target.path());
+    assert!(!target.path().join("_skep/incoming").exists());
+}
+
+#[test]
+fn a_target_with_something_to_lose_is_refused() {
+    let ((_directory, warehouse), (other_directory, other)) = (on_disk(), on_disk());
+    let [target, full] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let refusal = |path: &Path| replicate(&warehouse, path).unwrap_err().to_string();
+    create(&warehouse, "t", pairs_table());
+    create(&other, "theirs", pairs_table());
+    assert!(refusal(other_directory.path()).contains("has it open"));
+    drop(other);
+    assert!(refusal(other_directory.path()).contains("another warehouse"));
+    assert!(refusal(&warehouse.path().join("inside")).contains("within the warehouse"));
+    fs::write(full.path().join("notes.txt"), "mine").unwrap();
+    assert!(refusal(full.path()).contains("neither empty nor a warehouse"));
+    replicate(&warehouse, target.path()).unwrap();
+    insert(&reopen(target.path()), "t", [(1, 1)]);
+    insert(&warehouse, "t", [(2, 2)]);
+    assert!(refusal(target.path()).contains("commits of its own"));
+    assert_eq!(read(&reopen(target.path()), "t"), [(1, 1)]);
+}
+
+#[test]
+fn verify_names_each_file_that_is_flipped_cut_or_missing() {
+    let (_directory, warehouse) = on_disk();
+    create(&warehouse, "t", keyed_table());
+    insert(&warehouse, "t", (0..LARGE).rev().map(|k| (k, k)));
+    delete(&warehouse, "t", col("k").lt(9));
+    compact(&warehouse, "t", CompactionKind::Major);
+    warehouse.transact(|txn| update(txn, "t", col("k").eq(9), |v| v + 1)).unwrap();
+    warehouse.maintain().unwrap();
+    let mut files = files_under(&warehouse.path().join("t"));
+    files.retain(|file| !file.file_name().unwrap().to_string_lossy().starts_with('_'));
+    let sound = warehouse.verify(CancelToken::default()).unwrap();
+    assert_eq!((sound.damage, sound.file_count, files.len()), (vec![], 6, 6));
+
+    for file in files {
+        let original = fs::read(&file).unwrap();
+        let flipped = (0..original.len()).step_by(original.len() / 7).map(|at| {
+            let mut bytes = original.clone();
+            bytes[at] ^= 4;
+            Some(bytes)
+        });
+        for damaged in flipped.chain([Some(original[1..].to_vec()), None]) {
+            damaged
+                .map_or_else(|| fs::remove_file(&file), |bytes| fs::write(&file, bytes))
+                .unwrap();
+            let damage = warehouse.verify(CancelToken::default()).unwrap().damage;
+            assert_eq!(
+                damage.iter().map(|damage| damage.path.as_ref()).collect::<Vec<_>>(),
+                [Some(&file)]
+            );
+        }
+        fs::write(&file, original).unwrap();
+    }
+    let stray = warehouse.path().join("t/base_0000099");
+    fs::create_dir(&stray).unwrap();
+    assert_eq!(warehouse.verify(CancelToken::default()).unwrap().damage[0].path, Some(stray));
+}
+
+#[test]
+fn verify_finds_a_catalog_that_has_lost_an_index_run_or_a_delete() {
+    for (kind, problem) in [(4, "does not agree"), (2, "repeats another's primary key")] {
+        let (directory, warehouse) = on_disk();
+        create(&warehouse, "t", keyed_table());
+        insert(&warehouse, "t", (0..LARGE).map(|k| (k, k)));
+        warehouse.transact(|txn| txn.table("t")?.upsert(pairs([(1, 2)]))).unwrap();
+        warehouse.close().unwrap();
+        let catalog =
+            rusqlite::Connection::open(directory.path().join("_skep/catalog.db")).unwrap();
+        catalog.execute("DELETE FROM files WHERE kind = ?", [kind]).unwrap();
+        let damage = reopen(directory.path()).verify(CancelToken::default()).unwrap().damage;
+        assert!(damage[0].to_string().contains(problem), "{damage:?}");
+    }
+}
