@@ -3,6 +3,7 @@
 
 mod commits;
 mod data;
+mod growth;
 mod keys;
 mod lineitem;
 mod measure;
@@ -23,6 +24,23 @@ enum Benchmark {
     /// One process of `commits`.
     #[command(hide = true)]
     Committer { warehouse: PathBuf, number: u64, commit_count: u64 },
+    /// Rewriting, disk use, and the times to open, plan, scan and commit after many small upserts.
+    Growth {
+        #[arg(long, default_value_t = 1_000_000)]
+        rows: u64,
+        #[arg(long, default_value_t = 100_000)]
+        commits: u64,
+    },
+    /// Commit latency while a major compaction runs.
+    Latency {
+        #[arg(long, default_value_t = 6_000_000)]
+        rows: u64,
+    },
+    /// The directories that are left by processes which each commit once.
+    Processes {
+        #[arg(long, default_value_t = 1000)]
+        count: u64,
+    },
     /// Load, lookup, upsert, compaction and scan of a table with random text keys.
     Keys {
         #[arg(long, default_value_t = 6_000_000)]
@@ -44,6 +62,9 @@ fn main() -> Outcome {
         Benchmark::Committer { warehouse, number, commit_count } => {
             commits::run_process(&warehouse, number, commit_count)
         }
+        Benchmark::Growth { rows, commits } => growth::commits(rows, commits),
+        Benchmark::Latency { rows } => growth::latency(rows),
+        Benchmark::Processes { count } => growth::processes(count),
         Benchmark::Keys { rows, memory_limit } => keys::run(rows, memory_limit << 20),
         Benchmark::Lineitem { path } => lineitem::run(&path),
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use skep_format::hive::is_hidden;
+use skep_format::hive;
 use skep_storage::{ReadFile, Storage};
 use skep_table::Store;
 use skep_types::Result;
@@ -41,17 +41,8 @@ pub(super) fn remove(target: &Store, directory: &Path) -> Result<()> {
 
 /// Paths from `root`.
 fn visible_files(storage: &dyn Storage, root: &Path) -> Result<BTreeSet<PathBuf>> {
-    let (mut files, mut directories) = (BTreeSet::new(), vec![PathBuf::new()]);
-    while let Some(directory) = directories.pop() {
-        for entry in storage.list(&root.join(&directory))? {
-            match entry.is_dir {
-                _ if is_hidden(&entry.name) && !entry.name.contains('=') => {}
-                true => directories.push(directory.join(entry.name)),
-                false => _ = files.insert(directory.join(entry.name)),
-            }
-        }
-    }
-    Ok(files)
+    let files = hive::visible_files(storage, root)?;
+    Ok(files.iter().filter_map(|file| file.path.strip_prefix(root).ok().map(Into::into)).collect())
 }
 
 fn same_bytes(a: &dyn ReadFile, b: &dyn ReadFile) -> Result<bool> {

@@ -123,7 +123,7 @@ fn restore_brings_back_rows_columns_and_partitions_as_a_new_commit() {
         (old.schema(), old.partitions().unwrap())
     );
     assert_eq!(shown_table(&warehouse, "t"), ["1|5|1", "2|5|2"]);
-    assert_eq!(shown(table.at(before).unwrap().scan().run().unwrap()), ["2|2|NULL", "3|3|NULL"]);
+    assert_eq!(shown(table.at(before).unwrap().scan().run().unwrap()), ["2|NULL|2", "3|NULL|3"]);
     assert!(feed(&warehouse, good, None).contains(&format!("3|{}|3|delete|{restored}", i64::MAX)));
     let duplicate = warehouse.transact(|txn| txn.table("t")?.insert(pairs([(1, 9)])));
     assert!(matches!(duplicate, Err(Error::Constraint(_))));

@@ -88,18 +88,18 @@ impl Run<'_> {
         let mut writer = txn.table("t")?;
         match self.random.below(22) {
             0..=2 if definition.primary_key().is_some() => {
-                drop(writer.upsert(self.rows(&table, false))?)
+                _ = writer.upsert(self.rows(&table, false))?
             }
-            0..=6 => drop(writer.insert(self.rows(&table, true))?),
-            7..=9 => drop(writer.delete(filter)?),
-            10..=12 => drop(update(txn, "t", filter, |v| v + 1)?),
+            0..=6 => _ = writer.insert(self.rows(&table, true))?,
+            7..=9 => _ = writer.delete(filter)?,
+            10..=12 => _ = update(txn, "t", filter, |v| v + 1)?,
             13 => {
-                drop(writer.overwrite_with(self.rows(&table, true), Overwrite::WrittenPartitions)?)
+                _ = writer.overwrite_with(self.rows(&table, true), Overwrite::WrittenPartitions)?
             }
-            14 if partition != Predicate::TRUE => drop(writer.drop_partitions(&partition)?),
-            14 | 15 => drop(writer.truncate(&partition)?),
+            14 if partition != Predicate::TRUE => _ = writer.drop_partitions(&partition)?,
+            14 | 15 => _ = writer.truncate(&partition)?,
             16 => writer.rebalance(&partition, None)?,
-            17 => drop(writer.restore(self.random.pick(&table.history()?).version)?),
+            17 => _ = writer.restore(self.random.pick(&table.history()?).version)?,
             _ => txn.alter_table("t", self.alteration(&table))?,
         }
         Ok(())

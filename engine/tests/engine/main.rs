@@ -3,14 +3,12 @@
 mod costs;
 mod files;
 mod foreign;
-mod keys;
-mod list_append;
-mod loading;
 mod history;
 mod history_model;
 mod hooks;
 mod keys;
 mod list_append;
+mod loading;
 mod maintenance;
 mod model;
 mod plain;

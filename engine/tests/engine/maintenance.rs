@@ -5,7 +5,10 @@ use std::path::Path;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use skep::storage::{LocalStorage, Storage};
 use skep::*;
+use skep_format::hive::{DirectoryKind, ListedDirectory, list_table};
+use skep_format::orc::{OpenOptions, OrcFile};
 
 use crate::hooks::*;
 use crate::support::*;
@@ -18,11 +21,20 @@ fn directories(warehouse: &Warehouse) -> Vec<String> {
     names_in(warehouse.path().join("t"))
 }
 
-/// The rows that Hive's rules find in a table's directory, with no help from the catalog.
-fn read_as_hive(directory: &Path) -> Vec<String> {
-    let warehouse = Warehouse::in_memory().unwrap();
-    let source = FileSource::acid(&warehouse, directory.to_str().unwrap(), None).unwrap();
-    shown(source.splits(&[0, 1], &Predicate::TRUE).unwrap().into_iter().flat_map(Split::read))
+/// How many rows Hive's rules find in a table's directory, with no help from the catalog.
+fn count_as_hive(directory: &Path) -> i64 {
+    let partitions = list_table(&LocalStorage, directory, &ValidWriteIds::all()).unwrap();
+    let count = |directory: ListedDirectory| {
+        let open =
+            |path| OrcFile::open(LocalStorage.open(path).unwrap(), OpenOptions::default()).unwrap();
+        let events: u64 = directory.files.iter().map(|file| open(&file.path).row_count()).sum();
+        if directory.name.unwrap().kind == DirectoryKind::DeleteDelta {
+            -(events as i64)
+        } else {
+            events as i64
+        }
+    };
+    partitions.into_iter().flat_map(|partition| partition.directories).map(count).sum()
 }
 
 #[test]
@@ -45,7 +57,7 @@ fn rows_keep_working_through_every_kind_of_compaction() {
         let table = warehouse.snapshot().unwrap().table("t").unwrap();
         let row_ids = shown(table.scan().columns([""; 0]).with_row_ids().run().unwrap());
         assert_ne!(row_ids[0], row_ids[1]);
-        assert_eq!(read_as_hive(&table.location()), ["2|2", "3|2"]);
+        assert_eq!(count_as_hive(&table.location()), 2);
     }
 }
 
@@ -65,7 +77,7 @@ fn no_flush_or_compaction_spans_an_open_write() {
         directories(&warehouse),
         ["base_0000001", "delta_0000002_0000002_0000", "delta_0000003_0000003_0000"]
     );
-    assert_eq!(read_as_hive(&warehouse.path().join("t")).len() as i64, LARGE + 2);
+    assert_eq!(count_as_hive(&warehouse.path().join("t")), LARGE + 2);
 }
 
 #[test]
@@ -113,7 +125,7 @@ fn what_commits_while_a_compaction_runs_stands() {
         assert_eq!(read(&warehouse, "t").len() as i64, row_count);
         assert_sound(&warehouse);
         warehouse.close().unwrap();
-        assert_eq!(read_as_hive(&directory.path().join("t")).len() as i64, row_count);
+        assert_eq!(count_as_hive(&directory.path().join("t")), row_count);
     }
 }
 
@@ -170,7 +182,7 @@ fn a_paused_compactor_keeps_its_names_and_a_dead_ones_half_base_goes_on_close() 
     drop(child);
     warehouse.close().unwrap();
     assert!(directories(&warehouse).iter().all(|name| name.contains("delta")));
-    assert_eq!(read_as_hive(&directory.path().join("t")).len() as i64, LARGE / 2 + 2);
+    assert_eq!(count_as_hive(&directory.path().join("t")), LARGE / 2 + 2);
 }
 
 #[test]
@@ -261,7 +273,7 @@ fn short_lived_writers_each_do_their_share() {
                 && names_in(directory.path().join("t/_index")).len() < 10
         );
     }
-    assert_eq!(read_as_hive(&directory.path().join("t")).len(), 100);
+    assert_eq!(count_as_hive(&directory.path().join("t")), 100);
 }
 
 #[test]

@@ -78,6 +78,19 @@ fn a_replica_follows_tables_that_are_remade_or_lie_elsewhere() {
 }
 
 #[test]
+fn a_run_is_not_taken_for_another_with_the_same_length_and_ends() {
+    let ((_directory, warehouse), target) = (on_disk(), tempfile::tempdir().unwrap());
+    create(&warehouse, "t", keyed_table());
+    for middle in [2, 3] {
+        warehouse
+            .transact(|txn| txn.table("t")?.upsert(pairs([1, middle, 4].map(|k| (k, middle)))))
+            .unwrap();
+        replicate(&warehouse, target.path()).unwrap();
+        assert_same(&warehouse, target.path());
+    }
+}
+
+#[test]
 fn a_replica_of_a_busy_warehouse_is_consistent_across_tables() {
     let [directory, target] = [(); 2].map(|()| tempfile::tempdir().unwrap());
     let warehouse = Warehouse::open(directory.path()).unwrap();

@@ -44,4 +44,6 @@ struct Trailer {
     first_key: Vec<u8>,
     last_key: Vec<u8>,
     partitions: Vec<Arc<str>>,
+    /// The CRC32 of the pages' own, in order, so that the trailer's checksum stands for the whole run.
+    pages_crc: u32,
 }

@@ -84,6 +84,9 @@ impl RunWriter {
         let start = self.buffer.len();
         self.levels[level].finish_into(&mut self.buffer);
         self.trailer.root = (self.flushed_bytes + start as u64, (self.buffer.len() - start) as u32);
+        let mut pages_crc = crc32fast::Hasher::new_with_initial(self.trailer.pages_crc);
+        pages_crc.update(&self.buffer[self.buffer.len() - 4..]);
+        self.trailer.pages_crc = pages_crc.finalize();
         self.trailer.height = level as u8;
         if self.levels.len() == level + 1 {
             self.levels.push(PageBuilder::default());

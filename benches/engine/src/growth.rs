@@ -1,0 +1,197 @@
+//! Tables that are left to look after themselves.
+
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use skep::{CompactionKind, JobState, Predicate, Result, Warehouse, col};
+
+use crate::measure::{Times, timed};
+use crate::{Outcome, data};
+
+const ROWS_PER_COMMIT: u64 = 10;
+const ROUNDS: u64 = 20;
+
+fn loaded(path: &Path, row_count: u64) -> Outcome<Warehouse> {
+    let warehouse = Warehouse::open(path)?;
+    warehouse.transact(|txn| {
+        txn.create_table("t", data::definition()?.with_primary_key(["id"])?)?;
+        txn.table("t")?.insert(data::stream(row_count, 1, 0)?)
+    })?;
+    Ok(warehouse)
+}
+
+/// Updates a few rows anywhere in the table.
+fn upsert(warehouse: &Warehouse, row_count: u64, number: u64, times: &mut Times) -> Result<()> {
+    let picks =
+        (0..ROWS_PER_COMMIT).map(|n| data::scramble(number * ROWS_PER_COMMIT + n) % row_count);
+    let rows = data::rows(picks, number as i64)?;
+    times.take(|| warehouse.transact(|txn| txn.table("t")?.upsert(rows.clone()))).map(drop)
+}
+
+fn scan(warehouse: &Warehouse) -> Result<u64> {
+    data::count_rows(warehouse.snapshot()?.table("t")?.scan().run()?)
+}
+
+/// The bytes of all files below `path`, and the number of directories.
+fn disk_use(path: &Path) -> std::io::Result<(u64, u64)> {
+    std::fs::read_dir(path)?.try_fold((0, 0), |(bytes, directories), entry| {
+        let entry = entry?;
+        Ok(match entry.metadata()? {
+            file if file.is_file() => (bytes + file.len(), directories),
+            _ => {
+                disk_use(&entry.path()).map(|below| (bytes + below.0, directories + below.1 + 1))?
+            }
+        })
+    })
+}
+
+fn print_ratio(label: &str, ratio: f64, target: f64) {
+    println!(
+        "{label:<44} {ratio:>8.2}x (target {target}x{})",
+        if ratio > target { ": MISSED" } else { "" }
+    );
+}
+
+fn compare(label: &str, [usual, other]: &[Times; 2], percent: usize, target: f64) {
+    let (usual, other) = (usual.percentile(percent), other.percentile(percent));
+    print_ratio(
+        &format!("{label}, {usual:.0?} and {other:.0?}"),
+        other.div_duration_f64(usual),
+        target,
+    );
+}
+
+/// A table after many small upserts, beside one after 100.
+pub fn commits(row_count: u64, commit_count: u64) -> Outcome {
+    let directory = tempfile::tempdir()?;
+    let paths = ["young", "old"].map(|name| directory.path().join(name));
+    let (young, old) = (loaded(&paths[0], row_count)?, loaded(&paths[1], row_count)?);
+    let (live_bytes, mut times) = (old.metrics().bytes_written as f64, Times::default());
+    (0..100).try_for_each(|number| upsert(&young, row_count, number, &mut Times::default()))?;
+    young.close()?;
+    let (mut scans, stride) = ([(); 2].map(|()| Times::default()), commit_count.div_ceil(ROUNDS));
+    let compacted = loaded(&directory.path().join("compacted"), row_count)?;
+    let mut most_bytes = 0;
+    for number in 0..commit_count {
+        upsert(&old, row_count, number, &mut times)?;
+        if (number + 1) % stride == 0 {
+            // Maintenance runs on, so these scans meet the table in every phase of it.
+            for (warehouse, times) in [&compacted, &old].into_iter().zip(&mut scans) {
+                assert_eq!(times.take(|| scan(warehouse))?, row_count);
+            }
+            most_bytes = disk_use(&paths[1]).map_or(most_bytes, |(bytes, _)| bytes.max(most_bytes));
+        }
+    }
+    times.print(&format!("upsert of {ROWS_PER_COMMIT} of {row_count} rows"));
+    old.close()?;
+    let changed_bytes = live_bytes * (commit_count * ROWS_PER_COMMIT) as f64 / row_count as f64;
+    let written = old.metrics().bytes_written as f64 - live_bytes;
+    print_ratio("bytes written to bytes changed", written / changed_bytes, 10.0);
+    let allowed = 2.0 * live_bytes + changed_bytes;
+    print_ratio("most disk use to twice live and changed", most_bytes as f64 / allowed, 1.0);
+    print_ratio(
+        "last disk use to twice live and changed",
+        disk_use(&paths[1])?.0 as f64 / allowed,
+        1.0,
+    );
+    compare("scan amid the upserts", &scans, 50, 1.3);
+
+    let [mut opens, mut cold_plans, mut plans, mut scans, mut upserts] =
+        [(); 5].map(|()| [(); 2].map(|()| Times::default()));
+    for round in 0..ROUNDS {
+        for (side, path) in paths.iter().enumerate() {
+            let warehouse = opens[side].take(|| Warehouse::open(path))?;
+            let plan = || warehouse.snapshot()?.table("t")?.scan().splits();
+            cold_plans[side].take(plan)?;
+            plans[side].take(plan)?;
+            for _ in 0..3 {
+                assert_eq!(scans[side].take(|| scan([&compacted, &warehouse][side]))?, row_count);
+            }
+            for number in 0..20 {
+                upsert(
+                    &warehouse,
+                    row_count,
+                    commit_count + round * 20 + number,
+                    &mut upserts[side],
+                )?;
+            }
+            warehouse.close()?;
+        }
+    }
+    compare("scan after them", &scans, 50, 1.3);
+    compare("open", &opens, 50, 1.5);
+    compare("first plan after opening", &cold_plans, 50, 1.5);
+    compare("later plan", &plans, 50, 1.5);
+    compare("upsert", &upserts, 50, 1.5);
+    Ok(())
+}
+
+/// Commits to a table while it gets a new base: unasked, and then on request.
+pub fn latency(row_count: u64) -> Outcome {
+    let directory = tempfile::tempdir()?;
+    let warehouse = &loaded(directory.path(), row_count)?;
+    let (mut next, first_live) = (row_count, |share: f64| (row_count as f64 * share) as i64);
+    let mut commit = |times: &mut Times| {
+        next += ROWS_PER_COMMIT;
+        let rows = data::rows(next..next + ROWS_PER_COMMIT, 0)?;
+        times.take(|| warehouse.transact(|txn| txn.table("t")?.insert(rows.clone())))
+    };
+    let mut times = [(); 2].map(|()| Times::default());
+    for _ in 0..5000 {
+        commit(&mut times[0])?;
+    }
+    let delete =
+        |filter: Predicate| warehouse.transact(|txn| txn.table("t")?.delete(filter.clone()));
+    let major = || -> Result<_> {
+        let jobs = warehouse.compactions()?;
+        Ok(jobs.iter().find(|job| job.kind == CompactionKind::Major).map(|job| job.state))
+    };
+    delete(col("status").eq("new").or(col("number").lt(first_live(0.1))))?;
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while major()?.is_none() {
+        assert!(Instant::now() < deadline, "no major compaction began");
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    while major()? == Some(JobState::Working) {
+        (0..20).try_for_each(|_| commit(&mut times[1]).map(drop))?;
+    }
+    times[0].print("commit");
+    times[1].print("commit during an automatic major");
+    compare("p99", &times, 99, 3.0);
+
+    delete(col("amount").lt(20.0))?;
+    times[1] = Times::default();
+    std::thread::scope(|scope| {
+        let compaction =
+            scope.spawn(|| warehouse.compact("t", CompactionKind::Major, &Predicate::TRUE));
+        while !compaction.is_finished() {
+            commit(&mut times[1])?;
+        }
+        compaction.join().expect("the compaction panicked")
+    })?;
+    times[1].print("commit during a requested major");
+    compare("p99", &times, 99, 3.0);
+    Ok(warehouse.close()?)
+}
+
+/// Processes that each commit once.
+pub fn processes(count: u64) -> Outcome {
+    let directory = tempfile::tempdir()?;
+    loaded(directory.path(), 0)?.close()?;
+    let (mut times, mut most) = (Times::default(), 0);
+    for number in 0..count {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.arg("committer").arg(directory.path()).args([&number.to_string(), "1"]);
+        assert!(times.take(|| command.status())?.success());
+        most = most.max(disk_use(directory.path())?.1);
+    }
+    times.print("a process that commits once");
+    println!(
+        "{:<44} {:>9} (at most {most} on the way; target below 30)",
+        "directories left",
+        disk_use(directory.path())?.1
+    );
+    assert_eq!(timed("open and scan", || scan(&Warehouse::open(directory.path())?))?, count * 10);
+    Ok(())
+}
