@@ -41,6 +41,13 @@ fn directory_name(name: &str) -> String {
     escaped
 }
 
+impl Warehouse {
+    /// The directory that holds a database's tables, unless they have a location of their own.
+    pub fn database_location(&self, database: &str) -> PathBuf {
+        self.path().join(database_directory(database))
+    }
+}
+
 /// The directory of a database's tables, from the warehouse's.
 pub(crate) fn database_directory(database: &str) -> PathBuf {
     if same_name(database, DEFAULT_DATABASE) {

@@ -1,0 +1,425 @@
+//! Puts a HiveQL syntax tree into the forms that DataFusion's planner knows.
+//!
+//! That planner skips some clauses without a word. Each of them is translated or refused here.
+
+use std::collections::HashSet;
+use std::ops::ControlFlow;
+
+use skep::{Error, Precision, Type, fold_name};
+
+use super::generators::{is_generator, lateral_join};
+use super::names::{DUPLICATE, Spellings};
+use super::operators::TYPED;
+use crate::SqlError;
+use crate::error::{SqlResult, too_deep};
+use crate::scan::{ROW_ID, ROW_PARTITION};
+use crate::syntax::ast::*;
+use crate::syntax::{self, call, parse_type, string};
+
+/// The deepest that expressions may be, counting through subqueries.
+const MAX_DEPTH: usize = 256;
+const MAX_TITLE_LENGTH: usize = 80;
+
+pub(super) fn query(query: &mut Query, spellings: &mut Spellings) -> SqlResult<()> {
+    let mut preparer = Preparer::new(spellings);
+    preparer.is_outermost = true;
+    query.visit(&mut preparer).break_value().map_or(Ok(()), |error| Err(*error))
+}
+
+pub(super) fn expression(expr: &mut Expr, spellings: &mut Spellings) -> SqlResult<()> {
+    VisitMut::visit(expr, &mut Preparer::new(spellings))
+        .break_value()
+        .map_or(Ok(()), |error| Err(*error))
+}
+
+/// Whether the planner should add the row id columns to this table.
+pub(super) fn wants_row_ids(hints: &[Expr]) -> bool {
+    !hints.is_empty()
+}
+
+struct Preparer<'a> {
+    spellings: &'a mut Spellings,
+    /// Until the first query is entered.
+    is_outermost: bool,
+    depth: usize,
+    /// For each query that is being visited, whether it mentions a row id.
+    mentions_row_id: Vec<bool>,
+    common_tables: HashSet<String>,
+}
+
+type Flow = ControlFlow<Box<SqlError>>;
+
+fn flow(result: SqlResult<()>) -> Flow {
+    result.map_or_else(|error| ControlFlow::Break(Box::new(error)), ControlFlow::Continue)
+}
+
+fn refuse(what: &str, remedy: &str) -> SqlResult<()> {
+    Err(Error::unsupported(format!("{what} is not supported; {remedy}")).into())
+}
+
+impl<'a> Preparer<'a> {
+    fn new(spellings: &'a mut Spellings) -> Self {
+        let (mentions_row_id, common_tables) = Default::default();
+        Self { spellings, is_outermost: false, depth: 0, mentions_row_id, common_tables }
+    }
+
+    fn enter_query(&mut self, query: &mut Query) -> SqlResult<()> {
+        if !query.locks.is_empty() || query.for_clause.is_some() {
+            refuse(
+                "FOR after a query",
+                "instead of locks, use BEGIN ISOLATION LEVEL SERIALIZABLE",
+            )?;
+        }
+        match query.fetch.take() {
+            Some(Fetch { with_ties: false, percent: false, quantity }) => {
+                let offset = match query.limit_clause.take() {
+                    Some(LimitClause::LimitOffset { offset, .. }) => offset,
+                    _ => None,
+                };
+                let limit = quantity.or_else(|| Some(number(1)));
+                query.limit_clause =
+                    Some(LimitClause::LimitOffset { limit, offset, limit_by: Vec::new() });
+            }
+            Some(_) => refuse("FETCH with TIES or PERCENT", "use rank() in a subquery")?,
+            None => {}
+        }
+        for table in query.with.iter().flat_map(|with| &with.cte_tables) {
+            self.common_tables.insert(fold_name(&table.alias.name.value));
+            table.alias.columns.iter().for_each(|column| self.spellings.alias(&column.name.value));
+        }
+        if let SetExpr::Select(select) = &mut *query.body
+            && query.order_by.is_none()
+        {
+            query.order_by = local_order(select);
+        }
+        let is_parenthesized = matches!(*query.body, SetExpr::Query(_));
+        for select in selects(&mut query.body)? {
+            let is_outermost = std::mem::take(&mut self.is_outermost);
+            self.enter_select(select, is_outermost)?;
+        }
+        self.is_outermost &= is_parenthesized && query.with.is_none();
+        self.mentions_row_id.push(false);
+        Ok(())
+    }
+
+    fn enter_select(&mut self, select: &mut Select, is_outermost: bool) -> SqlResult<()> {
+        if select.into.is_some() {
+            refuse("SELECT … INTO", "use CREATE TABLE … AS SELECT")?;
+        }
+        // Within a union, the order of one part's rows means nothing.
+        local_order(select);
+        if select.projection.is_empty() {
+            select.projection.push(SelectItem::Wildcard(WildcardAdditionalOptions::default()));
+        }
+        spell_out_grouping(&mut select.group_by)?;
+        generators_to_lateral_views(select);
+        for view in std::mem::take(&mut select.lateral_views) {
+            lateral_join(&mut select.from, view);
+        }
+        self.name_columns(&mut select.projection, is_outermost);
+        Ok(())
+    }
+
+    /// Gives every column a name that no other has.
+    fn name_columns(&mut self, items: &mut [SelectItem], is_outermost: bool) {
+        let has_wildcard = items.iter().any(|item| {
+            matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..))
+        });
+        let aliases = items.iter().filter_map(|item| match item {
+            SelectItem::ExprWithAlias { alias, .. } => Some(fold_name(&alias.value)),
+            _ => None,
+        });
+        let aliases: HashSet<_> = aliases.collect();
+        let mut taken = HashSet::new();
+        for (at, item) in items.iter_mut().enumerate() {
+            let (expr, spelling, is_alias, is_column) = match item {
+                SelectItem::ExprWithAlias { expr, alias } => {
+                    (expr, alias.value.clone(), true, false)
+                }
+                SelectItem::UnnamedExpr(expr) => match last_name(expr) {
+                    Some(name) => (expr, name, false, true),
+                    None => (expr, format!("_c{at}"), false, false),
+                },
+                _ => continue,
+            };
+            let mut name = fold_name(&spelling);
+            let is_row_id = name == ROW_ID || name == ROW_PARTITION;
+            let may_clash = !is_alias
+                && !is_row_id
+                && (has_wildcard && (is_outermost || !is_column) || aliases.contains(&name));
+            if may_clash || !taken.insert(name.clone()) {
+                name = format!("{name}{DUPLICATE}{at}");
+            } else if is_column && matches!(expr, Expr::Identifier(_)) {
+                continue;
+            }
+            if is_alias {
+                self.spellings.alias(&spelling);
+            }
+            if is_outermost && is_alias {
+                self.spellings.outermost.insert(name.clone(), spelling);
+            } else if is_outermost && !is_column {
+                let title = Some(expr.to_string()).filter(|title| title.len() <= MAX_TITLE_LENGTH);
+                self.spellings.titles.extend(title.map(|title| (name.clone(), title)));
+            }
+            *item = SelectItem::ExprWithAlias { expr: take(expr), alias: Ident::new(name) };
+        }
+    }
+
+    fn leave_query(&mut self, query: &mut Query) -> SqlResult<()> {
+        let mentions_row_id = self.mentions_row_id.pop().unwrap_or_default();
+        for select in selects(&mut query.body)? {
+            group_by_positions(select);
+            if mentions_row_id {
+                self.expose_row_ids(select);
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the row id columns to the select's tables, and keeps them out of its `*`.
+    fn expose_row_ids(&self, select: &mut Select) {
+        let mut exposed = Vec::new();
+        let relations = select.from.iter_mut().flat_map(|from| {
+            std::iter::once(&mut from.relation)
+                .chain(from.joins.iter_mut().map(|join| &mut join.relation))
+        });
+        for relation in relations {
+            if let TableFactor::Table { name, alias, args: None, with_hints, .. } = relation
+                && !self.common_tables.contains(&name.to_string())
+            {
+                with_hints.push(string(ROW_ID));
+                let table = name.0.last().and_then(ObjectNamePart::as_ident);
+                exposed.extend(alias.as_ref().map(|alias| &alias.name).or(table).cloned());
+            }
+        }
+        for item in &mut select.projection {
+            let (options, owners) = match item {
+                SelectItem::Wildcard(options) => (options, exposed.clone()),
+                SelectItem::QualifiedWildcard(
+                    SelectItemQualifiedWildcardKind::ObjectName(owner),
+                    options,
+                ) => {
+                    let owner = owner.0.last().and_then(ObjectNamePart::as_ident);
+                    (
+                        options,
+                        exposed.iter().filter(|table| Some(*table) == owner).cloned().collect(),
+                    )
+                }
+                _ => continue,
+            };
+            if !owners.is_empty() && options.opt_exclude.is_none() {
+                let hidden = [ROW_ID, ROW_PARTITION].map(|name| ObjectName::from(Ident::new(name)));
+                options.opt_exclude = Some(ExcludeSelectItem::Multiple(hidden.into()));
+            }
+        }
+    }
+}
+
+impl VisitorMut for Preparer<'_> {
+    type Break = Box<SqlError>;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> Flow {
+        flow(self.enter_query(query))
+    }
+
+    fn post_visit_query(&mut self, query: &mut Query) -> Flow {
+        flow(self.leave_query(query))
+    }
+
+    fn pre_visit_table_factor(&mut self, relation: &mut TableFactor) -> Flow {
+        if let TableFactor::Table { alias: Some(alias), .. }
+        | TableFactor::Derived { alias: Some(alias), .. } = relation
+        {
+            alias.columns.iter().for_each(|column| self.spellings.alias(&column.name.value));
+        }
+        flow(match relation {
+            TableFactor::Table { with_hints, .. } if !with_hints.is_empty() => {
+                refuse("WITH after a table", "leave it out")
+            }
+            TableFactor::Table { with_ordinality: true, .. } => {
+                refuse("WITH ORDINALITY", "use posexplode")
+            }
+            TableFactor::Table { .. }
+            | TableFactor::Derived { .. }
+            | TableFactor::NestedJoin { .. } => Ok(()),
+            TableFactor::Pivot { .. } | TableFactor::Unpivot { .. } => {
+                refuse("PIVOT or UNPIVOT", "use CASE or stack")
+            }
+            other => refuse(&format!("`{other}` in FROM"), "use LATERAL VIEW"),
+        })
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> Flow {
+        self.depth += 1;
+        flow(if self.depth > MAX_DEPTH { Err(too_deep().into()) } else { to_call(expr) })
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> Flow {
+        self.depth -= 1;
+        if matches!(expr, Expr::Case { .. } | Expr::Subquery(_)) {
+            *expr = call(TYPED, [take(expr)]);
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_ident(&mut self, name: &mut Ident) -> Flow {
+        name.value = fold_name(&name.value);
+        name.quote_style = None;
+        if let Some(mentions) = self.mentions_row_id.last_mut() {
+            *mentions |= name.value == ROW_ID || name.value == ROW_PARTITION;
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+fn take(expr: &mut Expr) -> Expr {
+    std::mem::replace(expr, Expr::value(Value::Null))
+}
+
+fn number(value: usize) -> Expr {
+    Expr::value(Value::Number(value.to_string(), false))
+}
+
+fn last_name(expr: &Expr) -> Option<String> {
+    match expr {
+        Expr::Identifier(name) => Some(name.value.clone()),
+        Expr::CompoundIdentifier(names) => names.last().map(|name| name.value.clone()),
+        Expr::CompoundFieldAccess { access_chain, .. } => match access_chain.last()? {
+            AccessExpr::Dot(field) => last_name(field),
+            AccessExpr::Subscript(_) => None,
+        },
+        _ => None,
+    }
+}
+
+/// The selects that make up a query's body, from left to right, without those in parentheses.
+fn selects(body: &mut SetExpr) -> SqlResult<Vec<&mut Select>> {
+    let (mut pending, mut found) = (vec![body], Vec::new());
+    while let Some(part) = pending.pop() {
+        match part {
+            SetExpr::Select(select) => found.push(&mut **select),
+            SetExpr::SetOperation { left, right, .. } => {
+                pending.extend([&mut **right, &mut **left])
+            }
+            SetExpr::Query(_) | SetExpr::Values(_) => {}
+            _ => refuse("a write or TABLE inside a query", "make it a statement of its own")?,
+        }
+    }
+    Ok(found)
+}
+
+/// Takes out CLUSTER, DISTRIBUTE and SORT BY. One order of all the rows satisfies each of them.
+fn local_order(select: &mut Select) -> Option<OrderBy> {
+    let keys = select.cluster_by.drain(..).chain(select.distribute_by.drain(..));
+    let keys =
+        keys.map(|expr| OrderByExpr { expr, options: OrderByOptions::default(), with_fill: None });
+    let order: Vec<_> = keys.chain(select.sort_by.drain(..)).collect();
+    (!order.is_empty())
+        .then_some(OrderBy { kind: OrderByKind::Expressions(order), interpolate: None })
+}
+
+/// `GROUP BY a, b WITH ROLLUP` is `GROUP BY ROLLUP (a, b)`.
+fn spell_out_grouping(group_by: &mut GroupByExpr) -> SqlResult<()> {
+    let (keys, modifiers) = match group_by {
+        GroupByExpr::Expressions(keys, modifiers) => (keys, modifiers),
+        GroupByExpr::All(modifiers) if modifiers.is_empty() => return Ok(()),
+        GroupByExpr::All(_) => return refuse("WITH after GROUP BY ALL", "list the columns"),
+    };
+    let singly = || keys.iter().map(|key| vec![key.clone()]).collect();
+    *keys = vec![match &std::mem::take(modifiers)[..] {
+        [] => return Ok(()),
+        [GroupByWithModifier::Rollup] => Expr::Rollup(singly()),
+        [GroupByWithModifier::Cube] => Expr::Cube(singly()),
+        [GroupByWithModifier::GroupingSets(sets)] => sets.clone(),
+        _ => {
+            return refuse("this WITH after GROUP BY", "use one of ROLLUP, CUBE and GROUPING SETS");
+        }
+    }];
+    Ok(())
+}
+
+/// In `SELECT x / 2 AS x … GROUP BY x / 2`, the planner would take the last `x` for the alias.
+fn group_by_positions(select: &mut Select) {
+    let GroupByExpr::Expressions(keys, _) = &mut select.group_by else { return };
+    let leading = select.projection.iter().map_while(|item| match item {
+        SelectItem::ExprWithAlias { expr, .. } | SelectItem::UnnamedExpr(expr) => Some(expr),
+        _ => None,
+    });
+    for key in keys.iter_mut().filter(|key| !matches!(key, Expr::Value(_))) {
+        if let Some(at) = leading.clone().position(|selected| selected == key) {
+            *key = number(at + 1);
+        }
+    }
+}
+
+/// `SELECT explode(a) AS x` is `SELECT v.* … LATERAL VIEW explode(a) v AS x`.
+fn generators_to_lateral_views(select: &mut Select) {
+    for (at, item) in select.projection.iter_mut().enumerate() {
+        let (expr, names) = match item {
+            SelectItem::UnnamedExpr(expr) => (expr, Vec::new()),
+            SelectItem::ExprWithAlias { expr, alias } => (expr, vec![alias.clone()]),
+            SelectItem::ExprWithAliases { expr, aliases } => (expr, aliases.clone()),
+            _ => continue,
+        };
+        if matches!(expr, Expr::Function(function) if is_generator(&fold_name(&function.name.to_string())))
+        {
+            let view = ObjectName::from(Ident::new(format!("#generated{at}")));
+            select.lateral_views.push(LateralView {
+                lateral_view: take(expr),
+                lateral_view_name: view.clone(),
+                lateral_col_alias: names,
+                outer: false,
+            });
+            let all = SelectItemQualifiedWildcardKind::ObjectName(view);
+            *item = SelectItem::QualifiedWildcard(all, WildcardAdditionalOptions::default());
+        }
+    }
+}
+
+/// Turns syntax that has a meaning of its own in HiveQL into a call, which a recipe then plans.
+fn to_call(expr: &mut Expr) -> SqlResult<()> {
+    *expr = match take(expr) {
+        Expr::Cast { kind, expr, data_type, .. } => {
+            let name = if matches!(kind, CastKind::TryCast | CastKind::SafeCast) {
+                "#try_cast"
+            } else {
+                "#cast"
+            };
+            call(name, [*expr, string(data_type.to_string())])
+        }
+        Expr::TypedString(TypedString { data_type, value, .. }) => {
+            let mut to = parse_type(&data_type.to_string()).map_err(|error| error.error)?;
+            if to == Type::TIMESTAMP && syntax::has_nanoseconds(&value.to_string()) {
+                to = Type::Timestamp(Precision::Nanos);
+            }
+            call("#cast", [Expr::Value(value), string(to.to_string())])
+        }
+        Expr::Value(ValueWithSpan { value: Value::Placeholder(mark), .. }) => {
+            call("#parameter", [string(mark)])
+        }
+        Expr::RLike { negated, expr, pattern, .. } => match call("rlike", [*expr, *pattern]) {
+            test if negated => Expr::UnaryOp { op: UnaryOperator::Not, expr: Box::new(test) },
+            test => test,
+        },
+        Expr::UnaryOp { op: UnaryOperator::BangNot, expr } => {
+            Expr::UnaryOp { op: UnaryOperator::Not, expr }
+        }
+        Expr::UnaryOp { op: UnaryOperator::BitwiseNot, expr } => call("bitwise_not", [*expr]),
+        Expr::Floor { expr, field: CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) } => {
+            call("floor", [*expr])
+        }
+        Expr::Ceil { expr, field: CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) } => {
+            call("ceil", [*expr])
+        }
+        Expr::Substring { expr, substring_from, substring_for, .. } => {
+            let from = substring_from.map_or_else(|| number(1), |from| *from);
+            call("substring", [*expr, from].into_iter().chain(substring_for.map(|length| *length)))
+        }
+        Expr::Collate { .. } => {
+            return refuse("COLLATE", "text compares by code point; use lower()");
+        }
+        Expr::Convert { .. } => return refuse("CONVERT", "use CAST"),
+        other => other,
+    };
+    Ok(())
+}

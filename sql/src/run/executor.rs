@@ -1,0 +1,267 @@
+//! Runs DataFusion's operators on threads of our own, behind a blocking iterator.
+//!
+//! The caller only ever waits on a plain channel, so it may itself be inside any async runtime.
+
+use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{DataFusionError, Result as PlanResult};
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::display::DisplayableExecutionPlan;
+use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::prelude::SessionConfig;
+use futures::StreamExt;
+use skep::{CancelToken, Error, Result, Warehouse};
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::AbortHandle;
+
+use crate::error::{carried, cause};
+use crate::functions;
+use crate::plan::{analyzer_rules, options};
+
+const CANCEL_POLL: Duration = Duration::from_millis(20);
+/// Plans and expressions are walked by recursion, to the depth that the parser allows.
+const STACK_BYTES: usize = 32 << 20;
+
+pub(crate) struct Executor {
+    state: SessionState,
+    /// Operators get half of the memory limit. The engine's writers and caches need the rest.
+    budget_bytes: usize,
+    threads: usize,
+    runtime: OnceLock<std::result::Result<Runtime, Error>>,
+    process: u32,
+}
+
+impl Executor {
+    pub(crate) fn new(warehouse: &Warehouse) -> PlanResult<Self> {
+        let (threads, budget_bytes) = (warehouse.threads(), warehouse.memory_limit() / 2);
+        let mut config =
+            SessionConfig::from(options().as_ref().clone()).with_target_partitions(threads);
+        let execution = &mut config.options_mut().execution;
+        execution.sort_spill_reservation_bytes =
+            execution.sort_spill_reservation_bytes.min(budget_bytes / threads / 16);
+        let environment = RuntimeEnvBuilder::new()
+            .with_memory_pool(Arc::new(FairSpillPool::new(budget_bytes)))
+            .with_temp_file_path(warehouse.spill_directory())
+            .with_max_temp_directory_size(u64::MAX)
+            .build_arc()?;
+        let state = SessionStateBuilder::new()
+            .with_config(config)
+            .with_runtime_env(environment)
+            .with_analyzer_rules(analyzer_rules())
+            .with_aggregate_functions(functions::used_by_optimizer())
+            .build();
+        Ok(Self {
+            state,
+            budget_bytes,
+            threads,
+            runtime: OnceLock::new(),
+            process: std::process::id(),
+        })
+    }
+
+    pub(crate) fn state(&self) -> &SessionState {
+        &self.state
+    }
+
+    pub(crate) fn budget_bytes(&self) -> usize {
+        self.budget_bytes
+    }
+
+    /// The batches of an optimized plan.
+    pub(crate) fn run(
+        self: &Arc<Self>,
+        plan: Arc<LogicalPlan>,
+        cancel: CancelToken,
+    ) -> Result<Stream> {
+        let mut stream =
+            Stream { executor: self.clone(), cancel, retry: Some(plan.clone()), next: None };
+        stream.start(plan, false)?;
+        Ok(stream)
+    }
+
+    /// The operators of an optimized plan, one a line. To `analyze` is to run them first.
+    pub(crate) fn explain(
+        self: &Arc<Self>,
+        plan: LogicalPlan,
+        analyze: bool,
+        cancel: &CancelToken,
+    ) -> Result<String> {
+        let executor = self.clone();
+        let explained = self.spawn(async move {
+            let operators = executor.operators(&plan, false).await?;
+            if !analyze {
+                return Ok(DisplayableExecutionPlan::new(operators.as_ref())
+                    .indent(false)
+                    .to_string());
+            }
+            let mut batches = execute_stream(operators.clone(), executor.state.task_ctx())?;
+            while batches.next().await.transpose()?.is_some() {}
+            let shown = ["output_rows", "elapsed_compute", "spilled_bytes"].map(String::from);
+            let display = DisplayableExecutionPlan::with_metrics(operators.as_ref());
+            Ok(display.set_metric_names(shown.into()).indent(false).to_string())
+        })?;
+        explained.wait(cancel).map_err(cause)
+    }
+
+    /// A hash join cannot spill, so joins are by sorting if one would outgrow the budget.
+    async fn operators(
+        &self,
+        plan: &LogicalPlan,
+        must_sort: bool,
+    ) -> PlanResult<Arc<dyn ExecutionPlan>> {
+        let planner = self.state.query_planner();
+        if !must_sort {
+            let operators = planner.create_physical_plan(plan, &self.state).await?;
+            if !operators.exists(|node| self.outgrows_budget(node.as_ref()))? {
+                return Ok(operators);
+            }
+        }
+        let mut state = self.state.clone();
+        let options = state.config_mut().options_mut();
+        options.optimizer.prefer_hash_join = false;
+        // DataFusion plans a merge join only over several partitions.
+        options.execution.target_partitions = self.threads.max(2);
+        planner.create_physical_plan(plan, &state).await
+    }
+
+    fn outgrows_budget(&self, node: &dyn ExecutionPlan) -> PlanResult<bool> {
+        const TABLE_BYTES_PER_ROW: usize = 32;
+        let Some(join) = node.downcast_ref::<HashJoinExec>() else { return Ok(false) };
+        let built =
+            StatisticsContext::new().compute(join.left().as_ref(), &StatisticsArgs::new())?;
+        let rows = built.num_rows.get_value().copied().unwrap_or(0);
+        let size_bytes = built.total_byte_size.get_value().copied().unwrap_or(0);
+        Ok(size_bytes.saturating_add(rows.saturating_mul(TABLE_BYTES_PER_ROW))
+            > self.budget_bytes / 2)
+    }
+
+    fn spawn<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = PlanResult<T>> + Send + 'static,
+    ) -> Result<Pending<T>> {
+        if std::process::id() != self.process {
+            return Err(Error::invalid("this session belongs to the parent process; connect anew"));
+        }
+        let runtime = self.runtime.get_or_init(|| {
+            let mut builder = Builder::new_multi_thread();
+            builder
+                .worker_threads(self.threads)
+                .thread_name("skep-sql")
+                .thread_stack_size(STACK_BYTES);
+            let built = builder.enable_time().build();
+            built.map_err(|source| Error::Io {
+                action: "start threads".into(),
+                source: source.into(),
+            })
+        });
+        let (sender, result) = sync_channel(1);
+        let task = runtime
+            .as_ref()
+            .map_err(Error::clone)?
+            .spawn(async move { sender.send(work.await).is_ok() });
+        Ok(Pending { result, task: task.abort_handle() })
+    }
+}
+
+impl Drop for Executor {
+    fn drop(&mut self) {
+        match self.runtime.take() {
+            // A plain drop would wait for the threads, which panics inside another runtime.
+            Some(Ok(runtime)) if std::process::id() == self.process => {
+                runtime.shutdown_background()
+            }
+            // A forked child has none of the threads, and their locks may be held for good.
+            inherited => std::mem::forget(inherited),
+        }
+    }
+}
+
+/// A task's result. Dropping it stops the task.
+struct Pending<T> {
+    result: Receiver<PlanResult<T>>,
+    task: AbortHandle,
+}
+
+impl<T> Pending<T> {
+    fn wait(self, cancel: &CancelToken) -> PlanResult<T> {
+        loop {
+            cancel.check().map_err(carried)?;
+            match self.result.recv_timeout(CANCEL_POLL) {
+                Ok(result) => return result,
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(DataFusionError::Execution(
+                        "the query failed inside DataFusion".into(),
+                    ));
+                }
+            }
+        }
+    }
+}
+
+impl<T> Drop for Pending<T> {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+type Step = Option<(RecordBatch, SendableRecordBatchStream)>;
+
+async fn step(mut batches: SendableRecordBatchStream) -> PlanResult<Step> {
+    Ok(batches.next().await.transpose()?.map(|batch| (batch, batches)))
+}
+
+/// Works one batch ahead of its reader.
+pub(crate) struct Stream {
+    executor: Arc<Executor>,
+    cancel: CancelToken,
+    /// The plan, for as long as nothing was delivered and it can start over with joins that spill.
+    retry: Option<Arc<LogicalPlan>>,
+    next: Option<Pending<Step>>,
+}
+
+impl Stream {
+    fn start(&mut self, plan: Arc<LogicalPlan>, must_sort: bool) -> Result<()> {
+        let executor = self.executor.clone();
+        self.next = Some(self.executor.spawn(async move {
+            let operators = executor.operators(&plan, must_sort).await?;
+            step(execute_stream(operators, executor.state.task_ctx())?).await
+        })?);
+        Ok(())
+    }
+
+    fn advance(&mut self) -> Result<Option<RecordBatch>> {
+        let Some(next) = self.next.take() else { return Ok(None) };
+        match (next.wait(&self.cancel), self.retry.take()) {
+            (Ok(None), _) => Ok(None),
+            (Ok(Some((batch, rest))), _) => {
+                self.next = Some(self.executor.spawn(step(rest))?);
+                Ok(Some(batch))
+            }
+            (Err(error), Some(plan))
+                if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) =>
+            {
+                self.start(plan, true)?;
+                self.advance()
+            }
+            (Err(error), _) => Err(cause(error)),
+        }
+    }
+}
+
+impl Iterator for Stream {
+    type Item = Result<RecordBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.advance().transpose()
+    }
+}
