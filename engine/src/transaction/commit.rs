@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use skep_compaction::Activity;
 use skep_format::acid::InlinePayload;
@@ -22,6 +22,8 @@ use crate::plain;
 const MAX_INLINE_DELETES: u64 = 8192;
 /// After this many inspections that new commits overtook, the next is made during a turn.
 const INSPECTIONS_BEFORE_TURN: usize = 2;
+/// The turn in which a commit to a plain table gets the file lock and writes its journal.
+const FILE_TURN: Duration = Duration::from_secs(1);
 
 impl Transaction {
     /// Makes its writes durable and visible, and gives their version. With no write, that is the
@@ -48,6 +50,11 @@ impl Transaction {
             return Ok(Committed::at(self.snapshot.version()));
         }
         let (background, work) = (warehouse.writable()?, self.snapshot.work.clone());
+        if self.turn.is_none() && plain::witness(&work).is_some() {
+            // Whoever has the turn may need the file lock, so this never holds that while it queues.
+            let tables: Vec<_> = work.tables.keys().copied().collect();
+            self.turn = Some(warehouse.store().catalog.take_turn(&tables, FILE_TURN, &self.options.cancel)?);
+        }
         plain::commit_with_files(&warehouse, &work, || {
             let committed = self.validate_and_commit(&mut commit, &reads)?;
             if !committed.skipped {

@@ -358,10 +358,7 @@ fn an_overwrite_that_dies_at_any_step_is_whole_or_absent() {
 
         let rows = read(&warehouse, "t");
         match &outcome {
-            Ok(_) => assert_eq!(rows, new),
-            Err(Error::OutcomeUnknown(_)) => {
-                assert!(rows == old || rows == new, "step {step}: {rows:?}")
-            }
+            Ok(_) | Err(Error::OutcomeUnknown(_)) => assert_eq!(rows, new, "step {step}"),
             Err(_) => assert_eq!(rows, old, "step {step}"),
         }
         completed_afterwards |= outcome.is_err() && rows == new;
