@@ -42,4 +42,4 @@ pub use scan::SkepTable;
 pub use session::{
     Completions, Merge, MergeAction, MergeClause, MergeOn, MergeWhen, Output, Session,
 };
-pub use syntax::{Position, Statement, is_complete, parse_type, quote_name, split};
+pub use syntax::{Position, Statement, Substituted, is_complete, parse_type, quote_name, split};

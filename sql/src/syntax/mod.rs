@@ -13,6 +13,7 @@ mod parser;
 mod script;
 mod tokens;
 mod types;
+mod variables;
 mod words;
 mod write;
 
@@ -22,6 +23,7 @@ pub(crate) use datafusion::sql::sqlparser::ast;
 pub use parser::parse_type;
 pub(crate) use parser::{Reader, parse_columns, parse_query, parse_table_name};
 pub use script::{Position, Statement, is_complete, split};
+pub use variables::Substituted;
 pub(crate) use types::has_nanoseconds;
 pub use words::quote_name;
 pub(crate) use words::{KEYWORDS, quote_text};
