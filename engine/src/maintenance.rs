@@ -89,7 +89,12 @@ impl Warehouse {
     /// Does all the maintenance that any table is due, and returns when none is left. A table that
     /// fails does not hold up the others.
     pub fn maintain(&self) -> Result<()> {
-        let compactor = self.compactor(CancelToken::default())?;
+        self.maintain_until(CancelToken::default())
+    }
+
+    /// [`maintain`](Self::maintain), stopping early if `cancel` is set.
+    pub fn maintain_until(&self, cancel: CancelToken) -> Result<()> {
+        let compactor = self.compactor(cancel)?;
         let catalog = &self.store().catalog;
         let tables = catalog.all_tables(&*catalog.pin()?)?;
         let cleaned = clean(self.store(), None);

@@ -1,0 +1,10 @@
+//! The `skep` command.
+
+use std::process::ExitCode;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    skep_cli::run(std::env::args_os()).into()
+}
