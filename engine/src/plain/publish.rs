@@ -18,7 +18,9 @@ use crate::{Committed, Warehouse};
 /// A plain or external table that committing `work` changes, if there is one.
 pub(crate) fn witness(work: &Work) -> Option<TableId> {
     let mut changed = work.tables.iter().filter(|(_, table)| !(table.created && table.dropped));
-    changed.find(|(_, table)| file_format(&table.view.entry.definition).is_some()).map(|(id, _)| *id)
+    changed
+        .find(|(_, table)| file_format(&table.view.entry.definition).is_some())
+        .map(|(id, _)| *id)
 }
 
 /// Runs `commit` and, if it commits, changes the files as `work` says.

@@ -53,7 +53,11 @@ impl Transaction {
         if self.turn.is_none() && plain::witness(&work).is_some() {
             // Whoever has the turn may need the file lock, so this never holds that while it queues.
             let tables: Vec<_> = work.tables.keys().copied().collect();
-            self.turn = Some(warehouse.store().catalog.take_turn(&tables, FILE_TURN, &self.options.cancel)?);
+            self.turn = Some(warehouse.store().catalog.take_turn(
+                &tables,
+                FILE_TURN,
+                &self.options.cancel,
+            )?);
         }
         plain::commit_with_files(&warehouse, &work, || {
             let committed = self.validate_and_commit(&mut commit, &reads)?;

@@ -33,6 +33,19 @@ pub(super) fn kind_of(text: &[u8], options: &CsvOptions) -> Kind {
     }
 }
 
+fn is_amount(text: &[u8]) -> bool {
+    const SIGNS: [char; 9] = ['$', '€', '£', '¥', '%', '(', ')', '-', ' '];
+    let Ok(text) = str::from_utf8(text) else { return false };
+    let is_unit = |unit: &str| unit.len() <= 4 && unit.chars().all(char::is_alphabetic);
+    let number =
+        text.rsplit_once(' ').filter(|(_, unit)| is_unit(unit)).map_or(text, |(number, _)| number);
+    let number = number.trim_matches(SIGNS).as_bytes();
+    number.first().is_some_and(u8::is_ascii_digit)
+        && [Marks::Point, Marks::Comma]
+            .into_iter()
+            .any(|marks| Numbers::of(number, marks).is_some())
+}
+
 /// The number of a file, and an offset in it.
 pub(super) type Place = (usize, u64);
 
@@ -114,6 +127,8 @@ pub(in crate::text) struct Evidence {
     /// Digits that a number would change, such as `007` and `+4420`.
     pub codes: u64,
     pub words: u64,
+    /// The words that are numbers with a sign or a unit, such as `$5` and `12 kg`.
+    pub amounts: u64,
     /// The length of the longest cell like `000`.
     padded_zero_length: usize,
     pub with_point: Numbers,
@@ -215,6 +230,7 @@ impl Evidence {
             self.booleans += 1;
         } else if !self.add_number(text, place) {
             self.words += 1;
+            self.amounts += u64::from(is_amount(text));
             keep_first(&mut self.first_word, text, place);
         }
     }
@@ -291,6 +307,7 @@ impl Evidence {
         self.moments += later.moments;
         self.codes += later.codes;
         self.words += later.words;
+        self.amounts += later.amounts;
         self.padded_zero_length = self.padded_zero_length.max(later.padded_zero_length);
         self.with_point.merge(later.with_point);
         self.with_comma.merge(later.with_comma);

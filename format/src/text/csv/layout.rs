@@ -33,7 +33,8 @@ pub(in crate::text) struct Row {
     pub cells: Vec<Vec<u8>>,
     /// Where it starts and ends in the file, without its line end.
     span: (u64, u64),
-    is_padded: bool,
+    /// Whether a space starts every cell without quotes but the first, if it has such a cell.
+    is_padded: Option<bool>,
 }
 
 impl Head {
@@ -57,9 +58,9 @@ impl Head {
             let record =
                 tokenizer.record(|at, cell| cells.extend((at <= MAX_COLUMNS).then_some(cell)))?;
             let bytes = tokenizer.bytes();
-            let mut later = cells[1..].iter().filter(|cell| cell.len() > 0);
+            let mut later = cells[1..].iter().filter(|cell| cell.len() > 0 && !cell.is_quoted());
             let is_padded =
-                later.all(|cell| bytes[cell.start() - 2 * usize::from(cell.is_quoted())] == b' ');
+                later.clone().next().map(|_| later.all(|cell| bytes[cell.start()] == b' '));
             let cells = cells.iter().map(|cell| cell.text(bytes).trim_ascii().to_vec()).collect();
             let span = (self.offset + record.start as u64, self.offset + record.end as u64);
             Some(Row { cells, span, is_padded })
@@ -200,7 +201,7 @@ impl Finder<'_> {
             Some(last) => self.after(rows[last]),
             None => Ok(self.all_rows[0].span.0),
         };
-        format.is_padded = width > 1 && rows.iter().all(|row| row.is_padded);
+        format.is_padded = rows.iter().filter_map(|row| row.is_padded).min() == Some(true);
         let footer_lines = self.options.footer_lines.unwrap_or(0);
         let is_hive = format.syntax.delimiter == 1;
         let file = TextFile {
@@ -257,7 +258,14 @@ impl Finder<'_> {
             return Ok(first);
         }
         if is_full_width(&rows[0]) {
-            return Ok(0);
+            let problem = format!(
+                "has too few cells filled to be a header; if it is a title, give skip => {}, \
+                 and else header => true or false",
+                line - 1
+            );
+            let is_doubtful =
+                self.header_rows.is_none() && !rows[0].kinds(self.options).contains(&Kind::Typed);
+            return if is_doubtful { Err(self.refusal(rows[0], &problem)) } else { Ok(0) };
         }
         let problem = format!(
             "is not split at {} into {} cells, as line {line} is; if it is a title, give \
@@ -301,8 +309,21 @@ impl Finder<'_> {
             );
             return Err(self.refusal(rows[1], &problem));
         }
-        let is_proven = self.words_over_values(rows) > 0;
-        let has_header = is_proven || is_all_words(rows[0]);
+        // A header may have numbers, as years are; but one odd word does not make a header of data.
+        let (words_over_values, kinds) =
+            (self.words_over_values(rows), rows[0].kinds(self.options));
+        let typed: Vec<&Vec<u8>> = rows[0]
+            .cells
+            .iter()
+            .zip(kinds)
+            .filter(|(_, kind)| *kind == Kind::Typed)
+            .map(|(cell, _)| cell)
+            .collect();
+        let is_series =
+            typed.windows(2).all(|pair| pair[0].len() == pair[1].len() && pair[0] < pair[1]);
+        let has_header = typed.is_empty()
+            || words_over_values > 0 && (is_series || words_over_values >= typed.len());
+        let is_proven = words_over_values > 0 && typed.is_empty();
         let (path, first) = (self.source.path().display(), show_row(rows[0]));
         if !has_header {
             let note =

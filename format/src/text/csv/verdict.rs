@@ -85,16 +85,23 @@ impl<'a> Judge<'a> {
             self.note(name, word, "and its like were read as NULL");
         }
         spelling.has_missing_words = self.options.nulls.is_empty();
-        if let Some(word) = &evidence.first_word
-            && given.is_none()
-            && evidence.typed() >= evidence.words
-        {
-            let remedies = "correct it, or give nulls =>, or types => with on_error => 'null'";
-            self.note(
-                name,
-                word,
-                &format!("made the column text, unlike its other cells; {remedies}"),
-            );
+        match evidence.first_word.as_ref().filter(|_| given.is_none()) {
+            Some(word) if evidence.amounts == evidence.words => {
+                self.note(
+                    name,
+                    word,
+                    "is more than a number, so the column is text; remove the rest, and CAST it",
+                );
+            }
+            Some(word) if evidence.typed() >= evidence.words => {
+                let remedies = "correct it, or give nulls =>, or types => with on_error => 'null'";
+                self.note(
+                    name,
+                    word,
+                    &format!("made the column text, unlike its other cells; {remedies}"),
+                );
+            }
+            _ => {}
         }
         Ok((data_type, spelling))
     }

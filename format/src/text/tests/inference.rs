@@ -53,6 +53,7 @@ fn files_as_people_save_them_read_as_the_clean_one() {
         delimited_by("\t"),
         delimited_by("|"),
         delimited_by(", "),
+        delimited_by(", ").replace(", \"", ",\""),
         delimited_by(";").replace("1234.5", "1.234,5").replace("5.25", "5,25"),
         CLEAN.replace("1234.5", "\"1,234.5\"").replace("-5.25", "-5.25E0"),
         CLEAN.replace("2024-01-02", "02/01/2024").replace("2024-02-13", "13/02/2024"),
@@ -106,6 +107,7 @@ fn what_has_two_meanings_is_refused_and_its_remedy_works() {
         &["line 1", "skip => 1", "delimiter =>"],
     );
     assert_refused(infer(format!("{CLEAN}3,Cy\n"), &[]), &["line 4", "2 cells"]);
+    assert_refused(infer("Prices,,\n1,2,3\n4,5,6\n", &[]), &["line 1", "skip => 1"]);
     assert_refused(infer("", &[]), &["is empty"]);
     assert_refused(infer(CLEAN, &[("heder", "true")]), &["did you mean `header`"]);
 }
@@ -131,6 +133,7 @@ fn a_type_loses_nothing_of_any_row() {
         assert_eq!(table.schema, format!("n:{data_type}"), "{last}");
         assert_eq!(table.rows[500], last.replace("NA", "∅"));
     }
+    assert!(infer("n\n$5\n12 kg\n", &[]).unwrap().notes.contains("'$5' is more than a number"));
     let moments = "a,b,c,d\n2024-01-01,2024-01-01T01:00+01:00,2024-01-01 00:00:00.000000001,TRUE\n\
                    2024-01-01 10:00,,,false";
     let expected = "a:timestamp b:timestamp with time zone c:timestamp(9) d:boolean";
@@ -152,6 +155,7 @@ fn a_header_is_told_from_data() {
         infer("1,-\n", &[("nulls", "-"), ("all_text", "true")]).unwrap().schema,
         "`_c0`:string `_c1`:string"
     );
+    assert_eq!(infer("a,2024-01-01,#DIV/0!,7.5\nb,2024-01-02,1,2\n", &[]).unwrap().rows.len(), 2);
     assert_eq!(schema("a,b\n"), "a:string b:string");
     assert_eq!(
         infer("a,b\n\"\",\nc, d \n", &[("empty_rows", "keep")]).unwrap().rows,
