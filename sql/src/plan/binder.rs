@@ -64,6 +64,8 @@ pub(crate) struct Binder {
     pub snapshots: Snapshots,
     /// Inside a view: its database, and the number of views around this query.
     pub(super) view: Option<(Arc<str>, usize)>,
+    /// Whether `snapshots` is the version of an `AS OF`.
+    pub(super) is_past: bool,
     pub(super) spellings: Arc<Mutex<Spellings>>,
     pub(super) dependencies: Arc<Mutex<Dependencies>>,
 }
@@ -71,7 +73,14 @@ pub(crate) struct Binder {
 impl Binder {
     pub(crate) fn new(context: Arc<Context>, snapshots: Snapshots) -> Self {
         let dependencies = Arc::new(Mutex::new(Some(Vec::new())));
-        Self { context, snapshots, view: None, spellings: Arc::default(), dependencies }
+        Self {
+            context,
+            snapshots,
+            view: None,
+            is_past: false,
+            spellings: Arc::default(),
+            dependencies,
+        }
     }
 
     /// The database that a bare name means.

@@ -1,6 +1,7 @@
 //! Plans the entries of FROM: tables at any version, views, samples and lateral views.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use chrono::DateTime;
 use datafusion::arrow::datatypes::DataType;
@@ -9,7 +10,7 @@ use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableSource, cast, lit};
 use skep::{
     Error, Precision, ReadClaim, Table, TableKind, TableName, Type, Value, Version, fold_name,
     same_name,
@@ -132,6 +133,17 @@ fn table_ref(name: &ast::ObjectName) -> SqlResult<TableRef> {
     })
 }
 
+/// A scan that equals no other. DataFusion compares scans by name alone, and would answer a
+/// subquery over one version or file with the rows of another.
+pub(super) fn distinct_scan(
+    name: TableReference,
+    source: Arc<dyn TableSource>,
+) -> SqlResult<LogicalPlan> {
+    static SCANS: AtomicU64 = AtomicU64::new(0);
+    let unique = TableReference::bare(format!("{name}#{}", SCANS.fetch_add(1, Ordering::Relaxed)));
+    Ok(LogicalPlanBuilder::scan(unique, source, None)?.alias(name)?.build()?)
+}
+
 impl Binder {
     fn named(
         &self,
@@ -156,7 +168,8 @@ impl Binder {
             };
             self.forbid_caching();
             let main = self.context.shared.warehouse.snapshot_at(self.version_of(&point)?)?;
-            let past = Self { snapshots: Snapshots { main, temporary: None }, ..self.clone() };
+            let snapshots = Snapshots { main, temporary: None };
+            let past = Self { snapshots, is_past: true, ..self.clone() };
             let found = past.snapshots.main.table(&name)?;
             if matches!(found.definition().kind, TableKind::Plain(_) | TableKind::External(_)) {
                 return Err(Error::unsupported(format!(
@@ -243,6 +256,8 @@ impl Binder {
         origin: Origin,
         restriction: Option<ReadClaim>,
     ) -> SqlResult<LogicalPlan> {
+        let name_fixes_rows =
+            matches!(origin, Origin::Table { .. }) && !self.is_past && self.view.is_none();
         let mut spellings = self.spellings.lock();
         let relation = Relation::new(
             name.to_string(),
@@ -251,6 +266,9 @@ impl Binder {
             spellings.columns_of(owner),
         )?;
         let source = provider_as_source(Arc::new(relation.restricted_to(restriction)));
+        if !name_fixes_rows {
+            return distinct_scan(name, source);
+        }
         Ok(LogicalPlanBuilder::scan(name, source, None)?.build()?)
     }
 

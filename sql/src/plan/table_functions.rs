@@ -7,10 +7,11 @@ use datafusion::catalog::TableFunctionArgs;
 use datafusion::common::{ScalarValue, TableReference};
 use datafusion::datasource::provider_as_source;
 use datafusion::functions_table::{generate_series, range};
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::logical_expr::{LogicalPlan, lit};
 use skep::{CsvOptions, Error, FileSource, Result, Type, Value, suggestion};
 
 use super::Binder;
+use super::relations::distinct_scan;
 use crate::error::SqlResult;
 use crate::scan::{Origin, single_value};
 use crate::syntax::ast::{FunctionArg, FunctionArgExpr};
@@ -68,9 +69,7 @@ impl Binder {
                 &bounds,
                 executor.state(),
             ))?;
-            return Ok(
-                LogicalPlanBuilder::scan(reference, provider_as_source(series), None)?.build()?
-            );
+            return distinct_scan(reference, provider_as_source(series));
         }
         let values: Vec<_> =
             positional.iter().map(|value| single_value(value).unwrap_or(Value::Null)).collect();

@@ -54,7 +54,8 @@ impl Shared {
             return Ok(warehouse);
         }
         let parent = self.warehouse.spill_directory();
-        let directory = TempDir::with_prefix_in("skep-temporary-", parent)
+        let directory = std::fs::create_dir_all(parent)
+            .and_then(|()| TempDir::with_prefix_in("skep-temporary-", parent))
             .while_trying("make a directory in", parent)?;
         let builder = Warehouse::builder()
             .threads(self.warehouse.threads())

@@ -57,7 +57,8 @@ impl Dialect for HiveQl {
     }
 
     fn is_table_factor_alias(&self, explicit: bool, word: &Keyword, parser: &mut Parser) -> bool {
-        explicit || *word != Keyword::INSERT && self.is_table_alias(word, parser)
+        let continues = matches!(word, Keyword::INSERT | Keyword::OVERWRITE | Keyword::TO);
+        explicit || !continues && self.is_table_alias(word, parser)
     }
 
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Parsed<Expr>> {

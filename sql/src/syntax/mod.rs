@@ -23,7 +23,7 @@ pub(crate) use datafusion::sql::sqlparser::ast;
 pub use parser::parse_type;
 pub(crate) use parser::{Reader, parse_columns, parse_query, parse_table_name};
 pub use script::{Position, Statement, is_complete, split};
-pub use variables::Substituted;
 pub(crate) use types::has_nanoseconds;
+pub use variables::Substituted;
 pub use words::quote_name;
 pub(crate) use words::{KEYWORDS, quote_text};
