@@ -33,6 +33,7 @@ pub fn conform(array: &ArrayRef, to: &Type) -> Result<ArrayRef> {
         DataType::LargeBinary => {
             return conform(&narrow::<LargeBinaryType, BinaryType>(array)?, to);
         }
+        DataType::BinaryView => return conform(&cast(array, &DataType::Binary)?, to),
         from if from != &target && array.logical_null_count() == array.len() => {
             return Ok(new_null_array(&target, array.len()));
         }
@@ -396,6 +397,14 @@ mod tests {
         let text = conform(&large.slice(1, 2), &Type::String).unwrap();
         assert_eq!(text.as_string::<i32>(), &StringArray::from(vec!["a", "bc"]));
         assert!(conform(&large, &Type::Binary).unwrap_err().to_string().contains("2 GiB"));
+    }
+
+    #[test]
+    fn views_of_bytes_fit_a_fixed_length() {
+        let views: ArrayRef = Arc::new(BinaryViewArray::from_iter_values([b"ab"]));
+        let fixed = conform(&views, &Type::FixedBinary(2)).unwrap();
+        assert_eq!(fixed.as_fixed_size_binary().value(0), b"ab");
+        assert!(conform(&views, &Type::FixedBinary(3)).is_err());
     }
 
     #[test]

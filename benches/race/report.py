@@ -1,0 +1,66 @@
+"""The figures as Markdown tables."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+from plan import ENTRANTS, ROWS
+
+Figures: TypeAlias = dict[str, dict[str, dict[str, Any]]]
+"""By engine, then by row."""
+
+# A ratio's title, Skep's entrant, and the peers whose best it is held against.
+OPEN = [name for name, entrant in ENTRANTS.items() if entrant.open_format]
+RATIOS = [
+    ("Against best open", "skep", OPEN),
+    ("Key, against best open", "skep-key", OPEN),
+    ("Against DuckDB", "skep", ["duckdb"]),
+    ("Key, against DuckDB's", "skep-key", ["duckdb-key"]),
+]
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
+
+
+def table(title: str, lines: list[tuple[str, dict[str, float]]], with_ratios: bool = True) -> str:
+    engines = [name for name in ENTRANTS if any(name in values for _, values in lines)]
+    ratios = [
+        (heading, own, peers)
+        for heading, own, peers in RATIOS
+        if with_ratios and own in engines and set(peers) & set(engines)
+    ]
+    head = [title, *(ENTRANTS[name].title for name in engines), *(ratio[0] for ratio in ratios)]
+    body = [head, ["---", *["--:"] * (len(head) - 1)]]
+    for label, values in lines:
+        cells = [label, *(number(values[name]) if name in values else "" for name in engines)]
+        for _, own, peers in ratios:
+            best = min((values[peer] for peer in peers if peer in values), default=None)
+            ratio = best / values[own] if best is not None and own in values else None
+            cells.append("" if ratio is None else f"{ratio:.2f}x" + " **loss**" * (ratio < 1))
+        body.append(cells)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in body)
+
+
+def report(figures: Figures) -> str:
+    def line(row: str, field: str, factor: float = 1) -> dict[str, float]:
+        return {name: rows[row][field] * factor for name, rows in figures.items() if row in rows}
+
+    def lines(field: str, factor: float = 1) -> list[tuple[str, dict[str, float]]]:
+        every = [(row.title, line(name, field, factor)) for name, row in ROWS.items()]
+        return [(title, values) for title, values in every if values]
+
+    size = [("On disk, MB", values)] if (values := line("load", "disk_mb")) else []
+    versions = {
+        f"{ENTRANTS[name].title.removesuffix(', key')} {row['version']}": None
+        for name, rows in figures.items()
+        for row in rows.values()
+    }
+    return "\n\n".join(
+        [
+            table("Warm, ms", lines("warm", 1000) + size),
+            table("First run, ms", lines("first", 1000)),
+            table("Peak memory added, MB", lines("memory_mb"), with_ratios=False),
+            f"A ratio is the peer's figure over Skep's. Versions: {', '.join(versions)}.",
+        ]
+    )
