@@ -49,7 +49,7 @@ impl Settings {
             })? != Some(true),
             fan_in: read(definition, DELTA_COUNT, "a whole number above 0", count)?
                 .map_or(6, |count| count.max(2)),
-            dead_share: read(definition, DEAD_SHARE, "a share such as 0.2", share)?.unwrap_or(0.2),
+            dead_share: read(definition, DEAD_SHARE, "a share such as 0.2", share)?.unwrap_or(0.15),
             retention: read(
                 definition,
                 RETENTION,

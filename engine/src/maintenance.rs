@@ -6,7 +6,7 @@ use skep_compaction::{Compactor, Vacuumed, clean};
 use skep_txn::{CompactionInfo, CompactionKind};
 use skep_types::{CancelToken, Predicate, Result, TableKind, TableName};
 
-use crate::{Overwrite, TransactionOptions, Warehouse};
+use crate::{TransactionOptions, Warehouse};
 
 /// How [`Warehouse::vacuum`] runs.
 #[derive(Clone, Debug, Default)]
@@ -65,11 +65,8 @@ impl Warehouse {
             return self.compact_until(name, CompactionKind::Major, partitions, cancel);
         }
         let options = TransactionOptions { cancel, ..TransactionOptions::default() };
-        let committed = self.transact_with(options, |txn| {
-            let mut writer = txn.table(&name)?;
-            let rows = writer.table().scan().filter(partitions.clone()).run()?;
-            writer.overwrite_with(rows, Overwrite::Partitions(partitions.clone()))
-        });
+        let committed =
+            self.transact_with(options, |txn| txn.table(&name)?.concatenate(partitions));
         committed.map(drop)
     }
 

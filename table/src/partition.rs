@@ -113,11 +113,12 @@ impl PartitionView {
             }
             let later = |file: &&Arc<StoredFile>| file.entry.high >= *holder.write_ids().start();
             for file in self.delete_files(|bucket| holder.may_hold_bucket(bucket)).filter(later) {
-                dead |= match view.hides_writes() {
-                    true => keys()?
-                        .positions(&deleted_rows(&file.orc(&view.store)?, |id| view.shows(id))?),
-                    false => keys()?.positions(file.deleted(&view.store)?),
-                };
+                if view.hides_writes() {
+                    dead |= keys()?
+                        .positions(&deleted_rows(&file.orc(&view.store)?, |id| view.shows(id))?);
+                } else {
+                    dead |= &*file.deleted_in(holder, &view.store)?;
+                }
             }
             Ok(Arc::new(dead))
         };
@@ -188,6 +189,11 @@ impl PartitionView {
 
     /// Whether every one of `rows` is live.
     pub fn has_all(&self, rows: &RowSet) -> Result<bool> {
+        /// Up to this many, asking for each costs less than applying all recent deletes.
+        const FEW_ROWS: u64 = 1024;
+        if rows.len() <= FEW_ROWS {
+            return rows.iter().try_fold(true, |all, row| Ok(all && self.locate(row)?.is_some()));
+        }
         let live =
             (0..self.sources.len()).map(|source| Ok(self.live_positions(source, rows)?.len()));
         Ok(live.sum::<Result<u64>>()? == rows.len())

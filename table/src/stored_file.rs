@@ -1,17 +1,20 @@
 //! A file that the catalog lists, opened on first use.
 
+use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
+use roaring::RoaringTreemap;
 use skep_format::acid::{Inserts, deleted_rows};
 use skep_format::index::Run;
 use skep_format::orc::{OpenOptions, OrcFile};
 use skep_storage::ReadFile;
-use skep_txn::FileEntry;
+use skep_txn::{FileEntry, FileId};
 use skep_types::{Error, Result, RowSet};
 
-use crate::Store;
+use crate::{Source, Store};
 
 /// A file of a table, and what was read of it. Files never change, so that is kept.
 pub struct StoredFile {
@@ -20,6 +23,8 @@ pub struct StoredFile {
     path: PathBuf,
     inserts: OnceLock<Arc<Inserts>>,
     deleted: OnceLock<Arc<RowSet>>,
+    /// The positions that it deletes in each committed file that was asked about.
+    victims: Mutex<HashMap<FileId, Arc<RoaringTreemap>>>,
     run: OnceLock<Arc<Run>>,
 }
 
@@ -40,6 +45,7 @@ impl StoredFile {
             path,
             inserts: OnceLock::new(),
             deleted: OnceLock::new(),
+            victims: Mutex::default(),
             run: OnceLock::new(),
         })
     }
@@ -85,6 +91,21 @@ impl StoredFile {
     /// The rows that it deletes.
     pub fn deleted(&self, store: &Store) -> Result<&Arc<RowSet>> {
         once(&self.deleted, || deleted_rows(&self.orc(store)?, |_| true).map(Arc::new))
+    }
+
+    /// The positions that it deletes in `source`. They are kept, so that a new delete file costs a
+    /// scan only its own events.
+    pub(crate) fn deleted_in(&self, source: &Source, store: &Store) -> Result<Arc<RoaringTreemap>> {
+        let id = match source {
+            Source::File(file) => file.entry.id,
+            Source::Memory(_) => None,
+        };
+        if let Some(known) = id.and_then(|id| self.victims.lock().get(&id).cloned()) {
+            return Ok(known);
+        }
+        let positions = Arc::new(source.inserts(store)?.keys()?.positions(self.deleted(store)?));
+        self.victims.lock().extend(id.map(|id| (id, positions.clone())));
+        Ok(positions)
     }
 
     /// Its index entries.

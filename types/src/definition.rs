@@ -1,6 +1,6 @@
 //! What `CREATE` says about a database or a table. The catalog stores these as JSON.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 
 use arrow::datatypes::{Schema, SchemaRef};
@@ -183,6 +183,9 @@ pub struct TableDefinition {
     pub indexes: Vec<Index>,
     /// The greatest index id given so far.
     pub last_index_id: IndexId,
+    /// The names of the partitions that refuse writes.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub archived: BTreeSet<String>,
     /// Its `LOCATION`, if it has one of its own.
     pub location: Option<PathBuf>,
     /// Its `TBLPROPERTIES`.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::RangeInclusive;
 
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
@@ -61,6 +62,16 @@ impl RowSet {
     /// The row ids of each write and bucket, in order.
     pub fn groups(&self) -> impl Iterator<Item = (WriteId, BucketField, &RoaringTreemap)> {
         self.groups.iter().map(|((write_id, bucket), row_ids)| (*write_id, *bucket, row_ids))
+    }
+
+    /// The [`groups`](Self::groups) of some writes.
+    pub fn groups_of(
+        &self,
+        write_ids: RangeInclusive<WriteId>,
+    ) -> impl Iterator<Item = (WriteId, BucketField, &RoaringTreemap)> {
+        let ids =
+            (*write_ids.start(), BucketField(i32::MIN))..=(*write_ids.end(), BucketField(i32::MAX));
+        self.groups.range(ids).map(|((write_id, bucket), row_ids)| (*write_id, *bucket, row_ids))
     }
 
     /// Moves the keys of `write_id` and of later writes to a set of their own.

@@ -20,7 +20,7 @@ mod write;
 
 pub(crate) use ddl::{add_partition, alter, convert, create, drop, drop_partitions, is_conversion};
 pub use load::{LoadData, Loaded};
-pub(crate) use publish::{commit_with_files, witness};
+pub(crate) use publish::{commit_with_files, while_settled, witness};
 pub(crate) use read::{splits, statistics};
 pub use repair::{Repair, RepairReport};
 use skep_types::{FileFormat, TableDefinition, TableKind};

@@ -76,7 +76,7 @@ fn after(
 }
 
 /// Runs `list` while no commit is changing files.
-pub(super) fn while_settled<T>(warehouse: &Warehouse, list: impl Fn() -> Result<T>) -> Result<T> {
+pub(crate) fn while_settled<T>(warehouse: &Warehouse, list: impl Fn() -> Result<T>) -> Result<T> {
     loop {
         let listed = locked(warehouse, false, || {
             (!Journal::is_pending(warehouse)?).then(&list).transpose()

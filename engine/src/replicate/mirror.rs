@@ -13,12 +13,13 @@ use super::Staging;
 /// Plans to make the target's directory `to` hold the visible files of the source's `from`.
 pub(super) fn stage(staging: &mut Staging<'_>, from: &Path, to: &Path) -> Result<()> {
     let (source, target) = (staging.source, staging.target);
-    let (from, to) = (source.root.join(from), target.root.join(to));
+    let (from, to) = (source.path().join(from), target.root.join(to));
+    let storage = source.storage_for(&from);
     let mut stale = visible_files(&*target.storage, &to)?;
-    for file in visible_files(&*source.storage, &from)? {
+    for file in visible_files(&*storage, &from)? {
         let (original, copy) = (from.join(&file), to.join(&file));
         if stale.contains(&file)
-            && same_bytes(&*source.storage.open(&original)?, &*target.storage.open(&copy)?)?
+            && same_bytes(&*storage.open(&original)?, &*target.storage.open(&copy)?)?
         {
             stale.remove(&file);
         } else {

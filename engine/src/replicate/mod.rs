@@ -22,6 +22,7 @@ use staging::Staging;
 
 use crate::Warehouse;
 use crate::locations::OWN_DIRECTORY;
+use crate::plain::while_settled;
 
 /// What [`Warehouse::replicate`] did.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,7 +45,7 @@ impl Warehouse {
     /// committed to. The files of external tables outside the warehouse are not copied.
     pub fn replicate(&self, target: impl AsRef<Path>, cancel: CancelToken) -> Result<Replicated> {
         let source = self.open_store()?;
-        let target = open_target(source, target.as_ref())?;
+        let target = open_target(self, target.as_ref())?;
         if !self.is_read_only() {
             let compactor = self.compactor(cancel.clone())?;
             for table in source.catalog.tables_with_inline()? {
@@ -52,22 +53,29 @@ impl Warehouse {
             }
         }
         let _keeps_all_history = source.catalog.pin_at(Version(0))?;
-        let draft = source.catalog.draft_replica()?;
-        check_lineage(&draft, &target)?;
+        check_lineage(&source.catalog, &target)?;
         target.catalog.reap()?;
         clean(&target, None)?;
-
-        let (old, sources) = (Place::all(&target.catalog)?, Place::all(&draft)?);
-        let directories = places::choose(&target, &old, &sources)?;
-        let mut staging = Staging::new(source, &target, cancel);
-        for (place, directory) in sources.iter().zip(&directories) {
-            let before = old.iter().find(|before| before.entry.id == place.entry.id);
-            match place.entry.definition.is_transactional() {
-                true => stage_files(&mut staging, place, directory, before),
-                false => mirror::stage(&mut staging, &place.directory, directory)?,
+        let old = Place::all(&target.catalog)?;
+        // Plain tables keep no old files, so their writers wait until those are copied.
+        let (draft, sources, directories, mut staging) = while_settled(self, || {
+            let draft = source.catalog.draft_replica()?;
+            let sources = Place::all(&draft)?;
+            let directories = places::choose(&target, &old, &sources)?;
+            let mut staging = Staging::new(self, &target, cancel.clone())?;
+            for (place, directory) in
+                sources.iter().zip(&directories).filter(|(place, _)| place.is_mirrored())
+            {
+                mirror::stage(&mut staging, &place.directory, directory)?;
             }
+            staging.copy().map(|()| (draft, sources, directories, staging))
+        })?;
+        let by_id: HashMap<_, _> = old.iter().map(|place| (place.entry.id, place)).collect();
+        for (place, directory) in sources.iter().zip(&directories) {
+            stage_files(&mut staging, place, directory, by_id.get(&place.entry.id).copied());
         }
-        let (files_copied, bytes_copied) = staging.copy()?;
+        staging.copy()?;
+        let (files_copied, bytes_copied) = (staging.files_copied, staging.bytes_copied);
 
         check_unused(&target)?;
         let new = || sources.iter().zip(directories.iter().map(PathBuf::as_path));
@@ -96,7 +104,8 @@ fn refusal(target: &Path, reason: impl std::fmt::Display) -> String {
     format!("`{}` cannot take the replica, because {reason}", target.display())
 }
 
-fn open_target(source: &Store, path: &Path) -> Result<Store> {
+fn open_target(warehouse: &Warehouse, path: &Path) -> Result<Store> {
+    let source = warehouse.store();
     let refuse = |reason| {
         Err(Error::invalid(refusal(path, format_args!("{reason}; choose another directory"))))
     };
@@ -108,10 +117,10 @@ fn open_target(source: &Store, path: &Path) -> Result<Store> {
     if existing.is_some_and(|existing| existing.starts_with(&source.root)) {
         return refuse("it is within the warehouse");
     }
-    let (storage, own) = (LocalStorage, absolute.join(OWN_DIRECTORY));
-    if storage.stat(&own)?.is_none()
-        && storage.list(&absolute)?.iter().any(|entry| entry.name != "lost+found")
-    {
+    let own = absolute.join(OWN_DIRECTORY);
+    let storage: Arc<dyn Storage> =
+        if warehouse.is_on_disk() { source.storage.clone() } else { Arc::new(LocalStorage) };
+    if !own.exists() && storage.list(&absolute)?.iter().any(|entry| entry.name != "lost+found") {
         return refuse("it is neither empty nor a warehouse");
     }
     let catalog = Catalog::open(&own, true, Arc::new(SystemClock))?;
@@ -119,7 +128,7 @@ fn open_target(source: &Store, path: &Path) -> Result<Store> {
     let target = Store::new(
         root,
         own.join("tmp"),
-        Arc::new(storage),
+        storage,
         catalog,
         source.pool.clone(),
         source.memory_limit,

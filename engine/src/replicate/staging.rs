@@ -1,7 +1,7 @@
 //! Brings files to a hidden directory of the target, and then gives them their names.
 //!
-//! Invariant: a staged file gets its final staged name only once it is whole and synced, so a later
-//! run can trust it.
+//! Invariant: a staged name without an extension is that of a whole, synced file that never changes,
+//! so a later run can trust it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -12,21 +12,26 @@ use skep_table::Store;
 use skep_txn::{FileEntry, FileKind};
 use skep_types::{CancelToken, Error, Result};
 
+use crate::Warehouse;
 use crate::locations::OWN_DIRECTORY;
 
 /// A file that the target lacks.
 struct Incoming {
     from: PathBuf,
     staged: PathBuf,
-    /// Known for a file that never changes, which an interrupted run may have staged.
+    /// What the catalog says, if it lists the file.
     size_bytes: Option<u64>,
 }
 
 pub(super) struct Staging<'a> {
-    pub source: &'a Store,
+    pub source: &'a Warehouse,
     pub target: &'a Store,
+    pub files_copied: u64,
+    pub bytes_copied: u64,
     cancel: CancelToken,
     directory: PathBuf,
+    /// What an interrupted run has staged.
+    present: BTreeSet<PathBuf>,
     incoming: Vec<Incoming>,
     /// New paths in the target, and the files there that they will be links to.
     links: BTreeMap<PathBuf, PathBuf>,
@@ -36,17 +41,28 @@ pub(super) struct Staging<'a> {
 }
 
 impl<'a> Staging<'a> {
-    pub fn new(source: &'a Store, target: &'a Store, cancel: CancelToken) -> Self {
-        Self {
+    pub fn new(source: &'a Warehouse, target: &'a Store, cancel: CancelToken) -> Result<Self> {
+        let (directory, mut present) =
+            (target.root.join(OWN_DIRECTORY).join("incoming"), BTreeSet::new());
+        for entry in target.storage.list(&directory)? {
+            match directory.join(&entry.name) {
+                path if path.extension().is_none() => _ = present.insert(path),
+                path => target.storage.remove_file(&path)?,
+            }
+        }
+        Ok(Self {
             source,
             target,
+            files_copied: 0,
+            bytes_copied: 0,
             cancel,
-            directory: target.root.join(OWN_DIRECTORY).join("incoming"),
+            directory,
+            present,
             incoming: Vec::new(),
             links: BTreeMap::new(),
             marked: BTreeMap::new(),
             removed: Vec::new(),
-        }
+        })
     }
 
     /// Adds a file of a table, which moves `from` one directory `to` another. The target may have its bytes at `twin`.
@@ -58,7 +74,7 @@ impl<'a> Staging<'a> {
         twin: Option<&PathBuf>,
     ) {
         let (from, to) = (
-            self.source.root.join(from).join(&file.path),
+            self.source.path().join(from).join(&file.path),
             self.target.root.join(to).join(&file.path),
         );
         if let (Some(from), Some(to)) = (from.parent(), to.parent())
@@ -77,7 +93,7 @@ impl<'a> Staging<'a> {
 
     /// Adds a file that the catalog does not list.
     pub fn add_loose_file(&mut self, from: PathBuf, to: PathBuf) {
-        self.add(from, to, &format!("loose-{}", self.incoming.len()), None);
+        self.add(from, to, &format!("{}.loose", self.links.len()), None);
     }
 
     /// Has a file of the target go before the new ones come.
@@ -91,20 +107,21 @@ impl<'a> Staging<'a> {
         self.incoming.push(Incoming { from, staged, size_bytes });
     }
 
-    /// Stages what is not staged yet, and gives the number of those files and their bytes.
-    pub fn copy(&self) -> Result<(u64, u64)> {
-        let reusable = self.incoming.iter().filter(|file| file.size_bytes.is_some());
-        let present = self.clear_except(&reusable.map(|file| &file.staged).collect())?;
-        let missing = self.incoming.iter().filter(|file| !present.contains(&file.staged));
-        let sizes = self.source.pool.map(missing.collect(), |file| self.copy_one(file));
-        let sizes = sizes.into_iter().collect::<Result<Vec<_>>>()?;
-        Ok((sizes.len() as u64, sizes.iter().sum()))
+    /// Stages what was added since the last call, unless it is staged already.
+    pub fn copy(&mut self) -> Result<()> {
+        let mut missing = std::mem::take(&mut self.incoming);
+        missing.retain(|file| !self.present.contains(&file.staged));
+        for size_bytes in self.source.pool().map(missing, |file| self.copy_one(&file)) {
+            self.bytes_copied += size_bytes?;
+            self.files_copied += 1;
+        }
+        Ok(())
     }
 
     fn copy_one(&self, Incoming { from, staged, size_bytes }: &Incoming) -> Result<u64> {
         self.cancel.check()?;
         let (file, storage, partial) = (
-            self.source.storage.open(from)?,
+            self.source.storage_for(from).open(from)?,
             &self.target.storage,
             staged.with_extension("partial"),
         );
@@ -119,21 +136,9 @@ impl<'a> Staging<'a> {
         storage.remove_file(&partial).map(|()| file.size_bytes())
     }
 
-    /// Empties the hidden directory of all but `wanted`, and gives those that are there.
-    fn clear_except(&self, wanted: &BTreeSet<&PathBuf>) -> Result<BTreeSet<PathBuf>> {
-        let (storage, mut present) = (&self.target.storage, BTreeSet::new());
-        for entry in storage.list(&self.directory)? {
-            match self.directory.join(entry.name) {
-                path if wanted.contains(&path) => _ = present.insert(path),
-                path => storage.remove_file(&path)?,
-            }
-        }
-        Ok(present)
-    }
-
     /// Durably gives every file its name, and makes the tables' `directories`.
     pub fn publish(self, directories: &[PathBuf]) -> Result<()> {
-        let (storage, root, pool) = (&*self.target.storage, &self.target.root, &self.source.pool);
+        let (storage, root, pool) = (&*self.target.storage, &self.target.root, self.source.pool());
         let directories: Vec<_> =
             directories.iter().map(|directory| root.join(directory)).collect();
         let mut changed = BTreeSet::new();
@@ -147,7 +152,7 @@ impl<'a> Staging<'a> {
         self.links.iter().try_for_each(|(path, original)| storage.link(original, path))?;
         let mark = |(to, from): (&PathBuf, &PathBuf)| {
             for (name, content) in [VERSION_MARKER, COMPACTED_MARKER] {
-                if self.source.storage.stat(&from.join(name))?.is_some() {
+                if self.source.store().storage.stat(&from.join(name))?.is_some() {
                     write_file(storage, &to.join(name), content)?;
                 }
             }
@@ -161,7 +166,10 @@ impl<'a> Staging<'a> {
         pool.map(changed.into_iter().collect(), |directory| storage.sync_dir(directory))
             .into_iter()
             .collect::<Result<()>>()?;
-        self.clear_except(&BTreeSet::new())?;
+        storage
+            .list(&self.directory)?
+            .iter()
+            .try_for_each(|entry| storage.remove_file(&self.directory.join(&entry.name)))?;
         storage.remove_empty_dir(&self.directory).map(drop)
     }
 }

@@ -94,6 +94,7 @@ impl Transaction {
         name: impl Into<TableName>,
         definition: TableDefinition,
     ) -> Result<()> {
+        let definition = TableDefinition { archived: Default::default(), ..definition };
         self.create_table_in(name.into(), definition, None)
     }
 

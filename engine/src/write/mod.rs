@@ -1,5 +1,6 @@
 //! Writing to one table within a transaction.
 
+mod archive;
 mod change;
 mod input;
 mod overwrite;
@@ -54,7 +55,9 @@ impl<'t> TableWriter<'t> {
         let table = self.table();
         self.txn.write(|txn| {
             let counts = calls(&mut TableWriter::new(txn, table.clone()), &table)?;
-            txn.table_work(&table)?.did(operation, counts);
+            let work = txn.table_work(&table)?;
+            work.refuse_archived()?;
+            work.did(operation, counts);
             Ok(counts)
         })
     }
@@ -241,7 +244,9 @@ impl<'t> TableWriter<'t> {
 
     /// Takes partitions out of the catalog.
     pub(crate) fn forget_partitions(&mut self, names: Vec<String>) -> Result<()> {
-        let own = self.txn.table_work(&self.table)?.own_mut();
+        let work = self.txn.table_work(&self.table)?;
+        work.set_archived(&names, false);
+        let own = work.own_mut();
         own.added_partitions.retain(|name| !names.contains(name));
         own.dropped_partitions.extend(names.iter().cloned());
         // A transactional table has emptied them with bases, which must stay to hide their history.

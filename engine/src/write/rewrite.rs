@@ -32,6 +32,15 @@ impl TableWriter<'_> {
         done.map(drop)
     }
 
+    /// Writes the rows of some partitions of a plain table again, into one file for each bucket.
+    pub(crate) fn concatenate(&mut self, partitions: &Predicate) -> Result<()> {
+        let done = self.statement("CONCATENATE", |writer, table| {
+            let rows = table.scan().filter(partitions.clone()).run()?;
+            writer.put(table, rows, Some(Overwrite::Partitions(partitions.clone())))
+        });
+        done.map(drop)
+    }
+
     /// Gives the table the rows, columns, buckets and partitions that it had at `version`. Its name,
     /// properties and history stay. It conflicts as an overwrite does.
     pub fn restore(&mut self, version: Version) -> Result<WriteCounts> {

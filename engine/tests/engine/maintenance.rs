@@ -260,6 +260,54 @@ fn cleaning_removes_only_what_is_skeps_and_dead_under_any_path() {
 }
 
 #[test]
+fn concatenating_and_archiving_pack_a_partition_and_an_archived_one_refuses_writes() {
+    for kind in [
+        TableKind::Transactional,
+        TableKind::Plain(FileFormat::Orc),
+        TableKind::Plain(FileFormat::Text),
+    ] {
+        let ((_directory, warehouse), cancel) = (on_disk(), CancelToken::default);
+        create(
+            &warehouse,
+            "t",
+            TableDefinition { kind, ..pairs_table().partitioned_by(["v"]).unwrap() },
+        );
+        for first in [0, LARGE] {
+            insert(&warehouse, "t", large(first));
+        }
+        let (zero, one) = (col("v").eq(0), col("v").eq(1));
+        warehouse.concatenate("t", &zero, cancel()).unwrap();
+        warehouse.archive("t", &one, cancel()).unwrap();
+        for partition in ["t/v=0", "t/v=1"] {
+            assert_eq!(names_in(warehouse.path().join(partition)).len(), 1);
+        }
+        let write = |call: &dyn Fn(&mut TableWriter<'_>) -> Result<WriteCounts>| {
+            warehouse.transact(|txn| call(&mut txn.table("t")?))
+        };
+        let mut refusals = vec![
+            write(&|table| table.insert(pairs([(-1, 1)]))),
+            write(&|table| table.truncate(&Predicate::TRUE)),
+        ];
+        if warehouse.history("t").is_ok() {
+            refusals.push(write(&|table| table.delete(col("k").eq(1))));
+        }
+        refusals.push(warehouse.archive("t", &one, cancel()).map(|()| Version(0)));
+        for refusal in refusals {
+            assert!(refusal.unwrap_err().to_string().contains("archived"));
+        }
+        insert(&warehouse, "t", [(-2, 0)]);
+        warehouse.unarchive("t", &one).unwrap();
+        insert(&warehouse, "t", [(-1, 1)]);
+        assert_eq!(read(&warehouse, "t").len() as i64, 2 * LARGE + 2);
+
+        warehouse.archive("t", &one, cancel()).unwrap();
+        warehouse.transact(|txn| txn.table("t")?.drop_partitions(&one)).unwrap();
+        insert(&warehouse, "t", [(-1, 1)]);
+        assert_eq!(read(&warehouse, "t").len() as i64, LARGE + 2);
+    }
+}
+
+#[test]
 fn short_lived_writers_each_do_their_share() {
     let (directory, warehouse) = on_disk();
     create(&warehouse, "t", keyed_table());

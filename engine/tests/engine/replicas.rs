@@ -78,6 +78,23 @@ fn a_replica_follows_tables_that_are_remade_or_lie_elsewhere() {
 }
 
 #[test]
+fn a_replica_mirrors_plain_tables() {
+    let ((_directory, warehouse), target) = (on_disk(), tempfile::tempdir().unwrap());
+    let plain = TableDefinition { kind: TableKind::Plain(FileFormat::Text), ..pairs_table() };
+    create(&warehouse, "t", plain.partitioned_by(["v"]).unwrap());
+    insert(&warehouse, "t", [(1, 1), (2, 2)]);
+    assert_eq!(replicate(&warehouse, target.path()).unwrap().files_copied, 2);
+    // One file keeps its name and length, and one goes.
+    warehouse.transact(|txn| txn.table("t")?.overwrite(pairs([(3, 1)]))).unwrap();
+    assert_eq!(replicate(&warehouse, target.path()).unwrap().files_copied, 1);
+    assert_eq!(replicate(&warehouse, target.path()).unwrap().files_copied, 0);
+    assert_same(&warehouse, target.path());
+    warehouse.transact(|txn| txn.drop_table("t")).unwrap();
+    replicate(&warehouse, target.path()).unwrap();
+    assert_eq!(files_under(&target.path().join("t")), [] as [&Path; 0]);
+}
+
+#[test]
 fn a_run_is_not_taken_for_another_with_the_same_length_and_ends() {
     let ((_directory, warehouse), target) = (on_disk(), tempfile::tempdir().unwrap());
     create(&warehouse, "t", keyed_table());

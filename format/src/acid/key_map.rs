@@ -121,10 +121,14 @@ impl KeyMap {
 
     /// The positions of those keys of `rows` that are here.
     pub fn positions(&self, rows: &RowSet) -> RoaringTreemap {
-        let found = rows.groups().filter_map(|(write_id, bucket, row_ids)| {
-            let mut runs = self.runs_of(self.group(write_id, bucket)?);
-            Some(row_ids.iter().filter_map(move |row_id| self.seek(&mut runs, row_id).ok()))
-        });
+        let Some((first, last)) = self.groups.first().zip(self.groups.last()) else {
+            return RoaringTreemap::new();
+        };
+        let found =
+            rows.groups_of(first.id.0..=last.id.0).filter_map(|(write_id, bucket, row_ids)| {
+                let mut runs = self.runs_of(self.group(write_id, bucket)?);
+                Some(row_ids.iter().filter_map(move |row_id| self.seek(&mut runs, row_id).ok()))
+            });
         RoaringTreemap::from_sorted_iter(found.flatten()).expect("positions ascend with keys")
     }
 

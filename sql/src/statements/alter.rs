@@ -97,9 +97,6 @@ pub(super) fn alter(
         Alter::Rebalance { partition, buckets, order_by } => {
             maintain::rebalance(binder, txn, table, partition, *buckets, order_by)?
         }
-        Alter::Archive { partition, archived } => {
-            maintain::archive(binder, txn, table, partition, *archived)?
-        }
     }
     Ok(())
 }

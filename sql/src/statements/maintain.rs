@@ -39,13 +39,13 @@ pub(crate) fn maintain(
         }
         _ if in_transaction => {
             return Err(Error::invalid(
-                "COMPACT, CONCATENATE and VACUUM cannot be rolled back; COMMIT first",
+                "COMPACT, CONCATENATE, ARCHIVE and VACUUM cannot be rolled back; COMMIT first",
             )
             .into());
         }
-        Maintenance::Compact { partition, .. } | Maintenance::Concatenate(partition) => {
-            named_partitions(&binder, &table, partition)?
-        }
+        Maintenance::Compact { partition, .. }
+        | Maintenance::Concatenate(partition)
+        | Maintenance::Archive { partition, .. } => named_partitions(&binder, &table, partition)?,
         Maintenance::Vacuum { .. } => Predicate::TRUE,
     };
     let (name, cancel) = (table.name().clone(), context.cancel.clone());
@@ -63,6 +63,8 @@ pub(crate) fn maintain(
             let kind = if major { CompactionKind::Major } else { CompactionKind::Minor };
             warehouse.compact_until(name, kind, &filter, cancel)?;
         }
+        Maintenance::Archive { archived: true, .. } => warehouse.archive(name, &filter, cancel)?,
+        Maintenance::Archive { archived: false, .. } => warehouse.unarchive(name, &filter)?,
         _ => warehouse.concatenate(name, &filter, cancel)?,
     }
     Ok(Output::default())
@@ -122,19 +124,4 @@ pub(super) fn rebalance(
         )
     });
     Ok(txn.table(table.name())?.rebalance(&filter, sorted.transpose()?)?)
-}
-
-pub(super) fn archive(
-    binder: &Binder,
-    _: &mut Transaction,
-    table: &Table,
-    partition: &Partition,
-    archived: bool,
-) -> SqlResult<()> {
-    named_partitions(binder, table, partition)?;
-    let statement = if archived { "ARCHIVE" } else { "UNARCHIVE" };
-    Err(Error::unsupported(format!(
-        "{statement} is not supported; CONCATENATE packs a partition's files"
-    ))
-    .into())
 }

@@ -37,6 +37,10 @@ pub(super) fn alter(parser: &mut Parser, text: &str) -> SqlResult<Command> {
         return Ok(Command::Maintain(table, Maintenance::Concatenate(partition)));
     } else if parser.eat("COMPACT") {
         return compact(parser, table, partition);
+    } else if let Some(word) = parser.eat_any(&["ARCHIVE", "UNARCHIVE"]) {
+        let partition = if partition.is_empty() { required_partition(parser)? } else { partition };
+        let archive = Maintenance::Archive { partition, archived: word == "ARCHIVE" };
+        return Ok(Command::Maintain(table, archive));
     } else if partition.is_empty() {
         action(parser)?
     } else {
@@ -109,11 +113,6 @@ fn action(parser: &mut Parser) -> SqlResult<Alter> {
         Alteration::Rebucket(None)
     } else if parser.eat("RECOVER PARTITIONS") {
         return Ok(Alter::Repair { add: true, drop: false });
-    } else if let Some(word) = parser.eat_any(&["ARCHIVE", "UNARCHIVE"]) {
-        return Ok(Alter::Archive {
-            partition: required_partition(parser)?,
-            archived: word == "ARCHIVE",
-        });
     } else {
         parser.wanted("ADD, DROP, RENAME, CHANGE, ALTER COLUMN, SET, CLUSTERED BY or COMPACT")?
     };

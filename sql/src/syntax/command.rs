@@ -241,16 +241,13 @@ pub(crate) enum Alter {
         buckets: Option<usize>,
         order_by: Vec<OrderByExpr>,
     },
-    Archive {
-        partition: Partition,
-        archived: bool,
-    },
 }
 
 /// Work on a table's files that changes no row, and so is part of no transaction.
 pub(crate) enum Maintenance {
     Compact { partition: Partition, major: bool },
     Concatenate(Partition),
+    Archive { partition: Partition, archived: bool },
     Vacuum { retain: Option<Duration>, dry_run: bool },
     Export { directory: String, overwrite: bool },
     Analyze,
