@@ -103,6 +103,14 @@ pub(crate) fn resolve_location(
     if holds_own_files(warehouse, &resolved) {
         return Err(refusal(location, "a warehouse's own files are there"));
     }
+    let host = resolved.ancestors().find(|directory| directory.join(OWN_DIRECTORY).is_dir());
+    if host.is_some_and(|host| host != warehouse.path()) && !matches!(kind, TableKind::External(_))
+    {
+        return Err(refusal(
+            location,
+            "it is in another warehouse, which only an external table may read",
+        ));
+    }
     if resolved.parent() == Some(warehouse.path()) && resolved.extension() == Some("db".as_ref()) {
         return Err(refusal(location, "a database's tables go there"));
     }

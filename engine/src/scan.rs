@@ -133,7 +133,7 @@ impl Scan {
             return self.plan_keys(scan, keys);
         }
         if self.row_ids {
-            table.transactional("read with row ids, updated or deleted from")?;
+            table.transactional("updated, deleted from, merged into or read with row ids")?;
         }
         match table.definition().kind {
             TableKind::Transactional => {

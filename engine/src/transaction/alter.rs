@@ -114,6 +114,9 @@ impl Transaction {
             let redefined = txn.refreshed(&table);
             match alteration {
                 Alteration::CreateIndex { .. } => txn.build_newest_index(&redefined),
+                Alteration::Rebucket(_) if !table.definition().is_transactional() => {
+                    TableWriter::new(txn, redefined).overwrite(table.scan().run()?).map(drop)
+                }
                 Alteration::Rebucket(_) => TableWriter::new(txn, redefined)
                     .rebalance(&Predicate::TRUE, Some(table.scan().run()?)),
                 _ => Ok(()),

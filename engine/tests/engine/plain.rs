@@ -130,6 +130,9 @@ fn partitions_and_buckets_are_directories_and_files() {
             .all(|bucket| *bucket == 2)
     );
 
+    alter(&warehouse, Alteration::Rebucket(Some((vec!["k".into()], 2)))).unwrap();
+    assert_eq!(names_in(&partition), ["000000_0", "000001_0"]);
+
     assert_refused(
         overwrite(&warehouse, "t", &[(0, 1)], Overwrite::Partitions(col("v").eq(2))),
         "v=1",
@@ -200,6 +203,11 @@ fn no_location_reaches_the_catalog_or_into_another_table() {
     let made =
         warehouse.transact(|txn| txn.create_table("t", at(root.join("files/fed"), pairs_table())));
     assert_refused(made, "the table `fed`");
+    let (_elsewhere, other) = on_disk();
+    assert_refused(
+        other.transact(|txn| txn.create_table("t", at(root.join("acid"), managed()))),
+        "another warehouse",
+    );
 
     create(&warehouse, "t", managed());
     put(root.join("files/fed/rows"), "1,1\n");

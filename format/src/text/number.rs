@@ -221,14 +221,18 @@ impl<'a> Parts<'a> {
         Some(if self.is_negative { -magnitude } else { magnitude })
     }
 
-    /// Whether the nearest double, written out again, has the same digits.
+    /// Whether a program could have printed these digits from a double: as few as tell it from
+    /// others, or a fixed 16 or 17.
     pub fn survives_double(&self, text: &str) -> bool {
         let significant = |digits: String| digits.trim_matches('0').to_owned();
         let own = significant(self.digits().map(char::from).collect());
-        let printed = |number: f64| format!("{:e}", number.abs());
-        let of_double =
-            |text: String| significant(text[..text.find('e').unwrap_or(0)].replace('.', ""));
-        own.len() <= 15 || float(text).is_some_and(|number| of_double(printed(number)) == own)
+        let is_own = |printed: String| {
+            significant(printed[..printed.find('e').unwrap_or(0)].replace('.', "")) == own
+        };
+        let is_printed = |number: f64| {
+            is_own(format!("{number:e}")) || is_own(format!("{number:.*e}", own.len() - 1))
+        };
+        own.len() <= 15 || own.len() <= 17 && float(text).map(f64::abs).is_some_and(is_printed)
     }
 }
 
@@ -269,7 +273,8 @@ mod tests {
             assert_eq!(unscaled(text, 0), None, "{text}");
         }
         let survives = |text| Parts::of(text).unwrap().survives_double(text);
-        assert!(survives("0.30000000000000004") && !survives("9007199254740993"));
+        assert!(survives("0.30000000000000004") && survives("0.10000000000000001"));
+        assert!(!survives("9007199254740993") && !survives("12345678901234.567"));
     }
 
     proptest! {

@@ -91,7 +91,10 @@ impl Numbers {
             scale: parts.fraction.len(),
             exceeds_bigint: is_integer && text.parse::<i64>().is_err(),
             needs_double: parts.exponent.is_some(),
-            needs_decimal: parts.exponent.is_none() && !parts.survives_double(&text),
+            needs_decimal: match is_integer {
+                true => parts.unscaled(0).is_none_or(|number| number.unsigned_abs() > 1 << 53),
+                false => parts.exponent.is_none() && !parts.survives_double(&text),
+            },
         })
     }
 

@@ -18,6 +18,7 @@ pub(super) struct Judge<'a> {
     /// What the columns that allow only one reading agree on.
     usual_marks: Option<Marks>,
     usual_order: Option<DateOrder>,
+    has_noted_missing_words: bool,
     pub notes: Vec<String>,
 }
 
@@ -51,7 +52,14 @@ impl<'a> Judge<'a> {
         };
         let usual_marks = agreed(clean().filter_map(shown_marks));
         let usual_order = agreed(clean().filter_map(own_order));
-        Self { files, options, usual_marks, usual_order, notes: Vec::new() }
+        Self {
+            files,
+            options,
+            usual_marks,
+            usual_order,
+            has_noted_missing_words: false,
+            notes: Vec::new(),
+        }
     }
 
     /// The type of the column `name`, which is `given` or else inferred, and how it is spelled.
@@ -81,8 +89,10 @@ impl<'a> Judge<'a> {
             inferred = Type::Boolean;
         }
         let data_type = given.cloned().unwrap_or(inferred);
-        if let Some(word) = evidence.first_missing_word.as_ref().filter(|_| !data_type.is_text()) {
-            self.note(name, word, "and its like were read as NULL");
+        if let Some(word) = evidence.first_missing_word.as_ref().filter(|_| !data_type.is_text())
+            && !std::mem::replace(&mut self.has_noted_missing_words, true)
+        {
+            self.note(name, word, "and its like were read as NULL, in any column that is not text");
         }
         spelling.has_missing_words = self.options.nulls.is_empty();
         match evidence.first_word.as_ref().filter(|_| given.is_none()) {
