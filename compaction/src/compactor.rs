@@ -18,6 +18,10 @@ use crate::{Settings, clean};
 
 /// A plan that has gone stale this often in a row is left to whoever keeps getting there first.
 pub(crate) const ATTEMPTS: usize = 16;
+/// With this share of dead rows a partition is worth a job this many times larger. Otherwise one
+/// that only short-lived processes write to would grow for ever.
+const OVERDUE_SHARE: f64 = 0.5;
+const OVERDUE_FACTOR: u64 = 32;
 /// Automatic work leaves this much of the disk free.
 const RESERVE_BYTES: u64 = 256 << 20;
 
@@ -270,12 +274,22 @@ impl Compactor {
         };
         let (settings, survey) =
             (Settings::of(&view.entry.definition)?, Survey::of(&view, partition)?);
-        let major = plan::due_major(&survey.units, &survey.barriers, settings.dead_share)
-            .map(|units| (CompactionKind::Major, units));
-        let minor = plan::due_minor(&survey.units, &survey.barriers, settings.fan_in)
-            .map(|units| (CompactionKind::Minor, units));
-        for (kind, units) in major.into_iter().chain(minor).filter(|_| settings.automatic) {
-            if self.can_afford(&view, survey.files(units.clone()), job_bytes)? {
+        let major = |share: f64| {
+            plan::due_major(&survey.units, &survey.barriers, share.max(settings.dead_share))
+        };
+        let jobs = [
+            (CompactionKind::Major, major(0.0), job_bytes),
+            (CompactionKind::Major, major(OVERDUE_SHARE), job_bytes.saturating_mul(OVERDUE_FACTOR)),
+            (
+                CompactionKind::Minor,
+                plan::due_minor(&survey.units, &survey.barriers, settings.fan_in),
+                job_bytes,
+            ),
+        ];
+        for (kind, units, job_bytes) in jobs.into_iter().filter(|_| settings.automatic) {
+            if let Some(units) = units
+                && self.can_afford(&view, survey.files(units.clone()), job_bytes)?
+            {
                 return self.merge(&survey, kind, units);
             }
         }

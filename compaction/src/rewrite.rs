@@ -56,17 +56,23 @@ impl<'a> Rewriter<'a> {
 
     /// Writes every event of a bucket to a delta and its delete twin.
     pub fn to_delta(&self, span: &Span, number: u16, bucket: Bucket) -> Result<Vec<FileEntry>> {
-        let rows = self.pick(&bucket, |source, inserts| match source {
+        let of_bucket = |source: &Source, inserts: &Inserts| match source {
             Source::File(_) => Ok(Rows::All),
             Source::Memory(_) => {
-                let of_bucket =
+                let positions =
                     inserts.keys()?.positions_where(|_, field| field.bucket().ok() == Some(number));
-                Ok(Rows::Only(Arc::new(of_bucket)))
+                Ok(Rows::Only(Arc::new(positions)))
             }
-        })?;
-        let delta = self.write(span, FileKind::Delta(number), rows, |file, keys, columns| {
-            file.events.copy(keys, columns)
-        })?;
+        };
+        let kind = FileKind::Delta(number);
+        let delta = match self.link_lone_file(span, kind, &bucket)? {
+            Some(linked) => Some(linked),
+            None => {
+                self.write(span, kind, self.pick(&bucket, of_bucket)?, |file, keys, columns| {
+                    file.events.copy(keys, columns)
+                })?
+            }
+        };
         let deletes = self.delete_events(&bucket)?;
         let write_deletes = || {
             self.output.write_deletes(
@@ -91,10 +97,10 @@ impl<'a> Rewriter<'a> {
         bucket: Bucket,
         recent: &RecentWrites,
     ) -> Result<Vec<FileEntry>> {
-        if let ([Source::File(untouched)], []) = (&bucket.sources[..], &bucket.delete_files[..])
-            && !self.forgotten.are_in(self.view, untouched)?
+        if bucket.delete_files.is_empty()
+            && let Some(linked) = self.link_lone_file(span, FileKind::Base(number), &bucket)?
         {
-            return Ok(vec![self.output.link_into_base(untouched, span.high)?]);
+            return Ok(vec![linked]);
         }
         let mut deletes = self.delete_events(&bucket)?;
         let positions = |deletes: &[(RowKey, WriteId)], rows: fn(_) -> Rows| {
@@ -116,6 +122,21 @@ impl<'a> Rewriter<'a> {
             },
         )?;
         Ok(base.into_iter().chain(history).collect())
+    }
+
+    /// A bucket whose rows are in one file keeps that file, unless it holds a forgotten column.
+    fn link_lone_file(
+        &self,
+        span: &Span,
+        kind: FileKind,
+        bucket: &Bucket,
+    ) -> Result<Option<FileEntry>> {
+        match &bucket.sources[..] {
+            [Source::File(file)] if !self.forgotten.are_in(self.view, file)? => {
+                self.output.link(file, kind, (span.low, span.high)).map(Some)
+            }
+            _ => Ok(None),
+        }
     }
 
     fn delete_events(&self, bucket: &Bucket) -> Result<Vec<(RowKey, WriteId)>> {

@@ -129,11 +129,15 @@ impl Output {
         Ok(EventFile { events: EventWriter::new(file, &self.fields, options)?, entry })
     }
 
-    /// Puts a file that needs no change into the base of the writes up to `high`.
-    pub fn link_into_base(&self, file: &StoredFile, high: WriteId) -> Result<FileEntry> {
-        let FileEntry { partition, kind, row_count, size_bytes, tail_crc, .. } = &file.entry;
-        let kind = FileKind::Base(kind.bucket().unwrap_or(0));
-        let entry = self.entry(partition.as_deref().unwrap_or_default(), kind, high, high);
+    /// Puts a file that needs no change into the directory of the writes `low` to `high`.
+    pub fn link(
+        &self,
+        file: &StoredFile,
+        kind: FileKind,
+        (low, high): (WriteId, WriteId),
+    ) -> Result<FileEntry> {
+        let FileEntry { partition, row_count, size_bytes, tail_crc, .. } = &file.entry;
+        let entry = self.entry(partition.as_deref().unwrap_or_default(), kind, low, high);
         self.store.storage.link(file.path(), &self.directory.join(&entry.path))?;
         Ok(finished(
             entry,
