@@ -11,6 +11,7 @@ use skep_table::{Output, Store, StoredFile, TableView};
 use skep_txn::{CompactionKind, FileEntry, FileKind, JobClaim, Span};
 use skep_types::{CancelToken, Error, Predicate, Result, TableId, WriteId};
 
+use crate::pace::Pace;
 use crate::plan::{self, Unit};
 use crate::retention::{RecentWrites, expire_history};
 use crate::rewrite::{Rewriter, buckets_of};
@@ -130,11 +131,13 @@ impl Compactor {
         let Some(job) = catalog.claim(view.entry.id, kind, claim)? else {
             return Ok(false);
         };
-        let published = Output::new(view, Maker::Job(job.id), &self.pool).and_then(|output| {
-            let outputs = write(&Rewriter::new(view, &output, &self.cancel)?)?;
-            output.seal()?;
-            catalog.publish(&job, &view.pin, &outputs)
-        });
+        let pace = Pace::new(catalog, view.pin.version());
+        let published =
+            Output::new(view, Maker::Job(job.id), &pace.limit(&self.pool)).and_then(|output| {
+                let outputs = write(&Rewriter::new(view, &output, &pace, &self.cancel)?)?;
+                output.seal()?;
+                catalog.publish(&job, &view.pin, &outputs)
+            });
         let reason = match &published {
             Ok(true) | Err(Error::OutcomeUnknown(_)) => return published,
             Ok(false) => "the table was overwritten or altered while it ran".into(),

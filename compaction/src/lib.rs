@@ -8,6 +8,7 @@ mod clean;
 mod compactor;
 mod flush;
 mod index;
+mod pace;
 mod plan;
 mod retention;
 mod rewrite;

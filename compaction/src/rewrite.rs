@@ -13,6 +13,7 @@ use skep_table::{EventFile, Output, Source, StoredFile, TableView, file_scan};
 use skep_txn::{FileEntry, FileKind, Span};
 use skep_types::{CancelToken, Result, RowKey, RowSet, WriteId};
 
+use crate::pace::Pace;
 use crate::retention::{ForgottenColumns, RecentWrites};
 
 /// What one bucket holds within a span, oldest first.
@@ -45,13 +46,25 @@ pub(crate) fn buckets_of<'a>(
 pub(crate) struct Rewriter<'a> {
     pub view: &'a TableView,
     pub output: &'a Output,
+    pace: &'a Pace,
     cancel: &'a CancelToken,
     forgotten: ForgottenColumns,
 }
 
 impl<'a> Rewriter<'a> {
-    pub fn new(view: &'a TableView, output: &'a Output, cancel: &'a CancelToken) -> Result<Self> {
-        Ok(Self { view, output, cancel, forgotten: ForgottenColumns::of(view, view.horizon())? })
+    pub fn new(
+        view: &'a TableView,
+        output: &'a Output,
+        pace: &'a Pace,
+        cancel: &'a CancelToken,
+    ) -> Result<Self> {
+        Ok(Self {
+            view,
+            output,
+            pace,
+            cancel,
+            forgotten: ForgottenColumns::of(view, view.horizon())?,
+        })
     }
 
     /// Writes every event of a bucket to a delta and its delete twin.
@@ -175,25 +188,28 @@ impl<'a> Rewriter<'a> {
             splits.extend(scan.plan(&schema, &Partition::default(), &inserts, rows)?);
         }
         let memory_bytes = self.view.store.write_budget() / 2 / pool.threads();
-        let mut file = None;
-        for batch in Batches::from_splits(schema, splits, pool).until_cancelled(self.cancel.clone())
-        {
-            let batch = batch?;
+        let (mut batches, mut file) = (Batches::from_splits(schema, splits, pool), None);
+        let mut copy_batch = || {
+            self.cancel.check()?;
+            let Some(batch) = batches.next().transpose()? else { return Ok(false) };
             if let [columns @ .., keys, _partition] = batch.columns()
                 && batch.num_rows() > 0
             {
+                let range = (span.low, span.high);
                 let file = match &mut file {
                     Some(file) => file,
                     none => none.insert(self.output.create(
                         &span.partition,
                         kind,
-                        (span.low, span.high),
+                        range,
                         memory_bytes,
                     )?),
                 };
                 append(file, KeyColumns::from_struct(keys)?, columns)?;
             }
-        }
-        file.map(EventFile::finish).transpose()
+            Ok(true)
+        };
+        while self.pace.step(&mut copy_batch)? {}
+        self.pace.step(|| file.map(EventFile::finish).transpose())
     }
 }

@@ -8,6 +8,7 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use crossbeam_channel::{Receiver, bounded};
@@ -20,12 +21,19 @@ use parking_lot::Mutex;
 pub struct Pool {
     threads: usize,
     workers: Arc<OnceLock<Option<rayon::ThreadPool>>>,
+    paused: Option<Arc<AtomicBool>>,
 }
 
 impl Pool {
     /// A pool of this many threads. With one, all work runs on the caller, in order.
     pub fn new(threads: usize) -> Self {
-        Self { threads: threads.max(1), workers: Arc::default() }
+        Self { threads: threads.max(1), workers: Arc::default(), paused: None }
+    }
+
+    /// The same threads, except that while `paused` is set, new tasks are left to whoever waits for them.
+    #[must_use]
+    pub fn unless(&self, paused: Arc<AtomicBool>) -> Self {
+        Self { paused: Some(paused), ..self.clone() }
     }
 
     /// How many tasks can run at once.
@@ -85,7 +93,8 @@ impl Pool {
     pub fn spawn<R: Send + 'static>(&self, work: impl FnOnce() -> R + Send + 'static) -> Task<R> {
         let (sender, result) = bounded(1);
         let unstarted: Arc<Mutex<Option<Work<R>>>> = Arc::new(Mutex::new(Some(Box::new(work))));
-        if let Some(workers) = self.workers() {
+        let is_paused = self.paused.as_ref().is_some_and(|paused| paused.load(Ordering::Relaxed));
+        if let Some(workers) = self.workers().filter(|_| !is_paused) {
             let unstarted = unstarted.clone();
             workers.spawn_fifo(move || {
                 let work = unstarted.lock().take();

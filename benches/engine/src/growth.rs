@@ -1,6 +1,6 @@
 //! Tables that are left to look after themselves.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -97,33 +97,59 @@ pub fn commits(row_count: u64, commit_count: u64) -> Outcome {
     );
     compare("scan amid the upserts", &scans, 50, 1.3);
 
-    let [mut opens, mut cold_plans, mut plans, mut scans, mut upserts] =
-        [(); 5].map(|()| [(); 2].map(|()| Times::default()));
+    let (old, mut scans) = (Warehouse::open(&paths[1])?, [(); 2].map(|()| Times::default()));
+    for _ in 0..ROUNDS {
+        for (warehouse, times) in [&compacted, &old].into_iter().zip(&mut scans) {
+            assert_eq!(times.take(|| scan(warehouse))?, row_count);
+        }
+    }
+    old.close()?;
+    compare("scan after them", &scans, 50, 1.3);
+    compare_ages(&paths, |warehouse, number, times| {
+        upsert(warehouse, row_count, commit_count + number, times)
+    })
+}
+
+/// A table after many small inserts, beside one after 100.
+pub fn appends(commit_count: u64) -> Outcome {
+    let directory = tempfile::tempdir()?;
+    let paths = ["young", "old"].map(|name| directory.path().join(name));
+    let append = |warehouse: &Warehouse, number: u64, times: &mut Times| {
+        let rows = data::rows(number * ROWS_PER_COMMIT..(number + 1) * ROWS_PER_COMMIT, 0)?;
+        times.take(|| warehouse.transact(|txn| txn.table("t")?.insert(rows.clone()))).map(drop)
+    };
+    for (path, count) in paths.iter().zip([100, commit_count]) {
+        let warehouse = Warehouse::open(path)?;
+        warehouse.transact(|txn| txn.create_table("t", data::definition()?))?;
+        (0..count).try_for_each(|number| append(&warehouse, number, &mut Times::default()))?;
+        warehouse.close()?;
+    }
+    compare_ages(&paths, |warehouse, number, times| append(warehouse, commit_count + number, times))
+}
+
+/// Opens a young warehouse and an old one in turn, plans scans of them, and commits to them.
+fn compare_ages(
+    paths: &[PathBuf; 2],
+    commit: impl Fn(&Warehouse, u64, &mut Times) -> Result<()>,
+) -> Outcome {
+    let [mut opens, mut first_plans, mut plans, mut commits] =
+        [(); 4].map(|()| [(); 2].map(|()| Times::default()));
     for round in 0..ROUNDS {
         for (side, path) in paths.iter().enumerate() {
             let warehouse = opens[side].take(|| Warehouse::open(path))?;
             let plan = || warehouse.snapshot()?.table("t")?.scan().splits();
-            cold_plans[side].take(plan)?;
+            first_plans[side].take(plan)?;
             plans[side].take(plan)?;
-            for _ in 0..3 {
-                assert_eq!(scans[side].take(|| scan([&compacted, &warehouse][side]))?, row_count);
-            }
-            for number in 0..20 {
-                upsert(
-                    &warehouse,
-                    row_count,
-                    commit_count + round * 20 + number,
-                    &mut upserts[side],
-                )?;
-            }
+            (0..20).try_for_each(|number| {
+                commit(&warehouse, round * 20 + number, &mut commits[side])
+            })?;
             warehouse.close()?;
         }
     }
-    compare("scan after them", &scans, 50, 1.3);
     compare("open", &opens, 50, 1.5);
-    compare("first plan after opening", &cold_plans, 50, 1.5);
+    compare("first plan", &first_plans, 50, 1.5);
     compare("later plan", &plans, 50, 1.5);
-    compare("upsert", &upserts, 50, 1.5);
+    compare("commit", &commits, 50, 1.5);
     Ok(())
 }
 

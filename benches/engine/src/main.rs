@@ -31,6 +31,11 @@ enum Benchmark {
         #[arg(long, default_value_t = 100_000)]
         commits: u64,
     },
+    /// The times to open, plan and commit after many small inserts.
+    Appends {
+        #[arg(long, default_value_t = 100_000)]
+        commits: u64,
+    },
     /// Commit latency while a major compaction runs.
     Latency {
         #[arg(long, default_value_t = 6_000_000)]
@@ -63,6 +68,7 @@ fn main() -> Outcome {
             commits::run_process(&warehouse, number, commit_count)
         }
         Benchmark::Growth { rows, commits } => growth::commits(rows, commits),
+        Benchmark::Appends { commits } => growth::appends(commits),
         Benchmark::Latency { rows } => growth::latency(rows),
         Benchmark::Processes { count } => growth::processes(count),
         Benchmark::Keys { rows, memory_limit } => keys::run(rows, memory_limit << 20),

@@ -10,8 +10,8 @@ use skep_types::{
     TableDefinition, TableName, Type, Value, col, same_name,
 };
 
-use super::Transaction;
 use super::ddl::check_definition;
+use super::{Transaction, follow_columns};
 use crate::write::default_value;
 use crate::{Table, TableWriter, plain};
 
@@ -152,6 +152,7 @@ fn altered(table: &Table, alteration: Alteration) -> Result<TableDefinition> {
                 refuse_if_used(&definition, &from, "renamed", &[Role::Partition])?;
             }
             column_mut(&mut definition, &from)?.name = to;
+            follow_columns(table.definition(), &mut definition);
         }
         Alteration::DropColumn(name) => {
             refuse_if_used(
@@ -161,6 +162,7 @@ fn altered(table: &Table, alteration: Alteration) -> Result<TableDefinition> {
                 &[Role::Partition, Role::Bucket, Role::Key],
             )?;
             column_mut(&mut definition, &name)?.dropped = true;
+            follow_columns(table.definition(), &mut definition);
         }
         Alteration::ChangeType { column, to } => change_type(&mut definition, &column, to)?,
         Alteration::SetNullable { column, nullable } => {

@@ -4,8 +4,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use skep_compaction::Settings;
-use skep_format::Pool;
-use skep_format::orc::WriteOptions;
 use skep_table::TableView;
 use skep_txn::{TableEntry, WriteCounts};
 use skep_types::{
@@ -14,6 +12,7 @@ use skep_types::{
 };
 
 use super::Transaction;
+use super::bloom::check_orc_options;
 use crate::locations::{candidate_directories, database_directory, refusal, resolve_location};
 use crate::{Table, plain};
 
@@ -32,7 +31,7 @@ fn check_name(name: &str) -> Result<()> {
 pub(super) fn check_definition(definition: &TableDefinition) -> Result<()> {
     definition.validate()?;
     Settings::of(definition)?;
-    WriteOptions::from_properties(&definition.properties, Pool::new(1)).map(drop)
+    check_orc_options(definition)
 }
 
 impl Transaction {

@@ -5,6 +5,7 @@
 //! it started with.
 
 mod alter;
+mod bloom;
 mod commit;
 mod ddl;
 mod inspect;
@@ -17,6 +18,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use alter::Alteration;
+pub(crate) use bloom::follow_columns;
 pub use reads::ReadClaim;
 pub(crate) use reads::Reads;
 pub(crate) use registration::Registration;

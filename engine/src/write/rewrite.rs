@@ -8,6 +8,7 @@ use skep_txn::{TableEntry, WriteCounts};
 use skep_types::{Column, Error, Predicate, Result, TableDefinition, Version};
 
 use super::{Overwrite, TableWriter};
+use crate::transaction::follow_columns;
 
 impl TableWriter<'_> {
     /// Writes the rows of some partitions again, into files of even size. `sorted` must be exactly
@@ -103,5 +104,6 @@ fn restored(now: &TableDefinition, then: &TableDefinition) -> TableDefinition {
     definition
         .indexes
         .retain(|index| index.columns.iter().all(|id| then.columns().any(|old| old.id == *id)));
+    follow_columns(now, &mut definition);
     definition
 }

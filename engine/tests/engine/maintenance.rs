@@ -93,6 +93,47 @@ fn a_major_compaction_leaves_untouched_buckets_undecoded() {
 }
 
 #[test]
+fn a_minor_compaction_links_a_bucket_that_has_one_file() {
+    let (_directory, warehouse) = on_disk();
+    create(&warehouse, "t", pairs_table().bucketed_by(["v"], 8).unwrap());
+    insert(&warehouse, "t", (0..20 * LARGE).map(|k| (k * k % 100_003, 0)));
+    insert(&warehouse, "t", [(-1, 1)]);
+    let (loaded, rows) = (warehouse.metrics().bytes_written, read(&warehouse, "t"));
+    compact(&warehouse, "t", CompactionKind::Minor);
+    assert_eq!(directories(&warehouse), ["delta_0000001_0000002"]);
+    assert!(warehouse.metrics().bytes_written - loaded < loaded / 4);
+    assert_eq!(read(&warehouse, "t"), rows);
+}
+
+#[test]
+fn bloom_filter_columns_follow_the_schema_so_that_a_flush_never_fails() {
+    let ((_directory, warehouse), key) = (on_disk(), "orc.bloom.filter.columns");
+    let mistyped =
+        warehouse.transact(|txn| txn.create_table("t", pairs_table().with_property(key, "w")));
+    assert!(matches!(mistyped, Err(Error::InvalidInput(_))));
+    create(&warehouse, "t", pairs_table().with_property(key, "V, k"));
+    let first = insert(&warehouse, "t", [(1, 1)]);
+    let listed = || {
+        compact(&warehouse, "t", CompactionKind::Major);
+        warehouse
+            .snapshot()
+            .unwrap()
+            .table("t")
+            .unwrap()
+            .definition()
+            .property(key)
+            .unwrap()
+            .to_owned()
+    };
+    alter(&warehouse, "t", Alteration::RenameColumn { from: "v".into(), to: "w".into() });
+    assert_eq!(listed(), "w,k");
+    alter(&warehouse, "t", Alteration::DropColumn("k".into()));
+    assert_eq!(listed(), "w");
+    warehouse.transact(|txn| txn.table("t")?.restore(first)).unwrap();
+    assert_eq!(listed(), "v");
+}
+
+#[test]
 fn what_commits_while_a_compaction_runs_stands() {
     type Interruption = fn(&Warehouse);
     let cases: [(Interruption, i64); 4] = [
