@@ -3,7 +3,8 @@
 //! Invariant: no connection is open across a `fork`. SQLite remembers per process which locks it
 //! holds, and a child would inherit the memory but not the locks.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::ffi::c_int;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -13,7 +14,9 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 use rusqlite::backup::{Backup, StepResult};
 use rusqlite::config::DbConfig;
+use rusqlite::hooks::Wal;
 use rusqlite::types::FromSql;
+use rusqlite::wal::CheckpointMode;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Params, Row};
 use skep_types::{Error, Result};
 
@@ -307,6 +310,7 @@ fn connect(path: &Path, writable: bool) -> Result<Open> {
 fn configure(connection: rusqlite::Result<Connection>) -> Result<Open> {
     let mut connection = connection.map_err(explain)?;
     connection.busy_handler(Some(wait_for_lock)).map_err(explain)?;
+    connection.wal_hook(Some(restart_long_log)).map_err(explain)?;
     connection.set_prepared_statement_cache_capacity(128);
     Sql(&connection)
         .script("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY")?;
@@ -315,8 +319,27 @@ fn configure(connection: rusqlite::Result<Connection>) -> Result<Open> {
 
 /// SQLite's own handler backs off to 100 ms, which starves a process among busy writers.
 fn wait_for_lock(polls: i32) -> bool {
-    std::thread::sleep(BUSY_POLL);
-    polls < BUSY_POLLS
+    let goes_on = polls < POLL_LIMIT.get();
+    if goes_on {
+        std::thread::sleep(BUSY_POLL);
+    }
+    goes_on
+}
+
+thread_local!(static POLL_LIMIT: Cell<i32> = const { Cell::new(BUSY_POLLS) });
+
+/// SQLite's own checkpoint lets other writers in, so under several processes the log never starts
+/// over, and every commit pays for a checkpoint. This one holds them off. It waits only briefly for
+/// readers, and not at all once they have made the log very long.
+fn restart_long_log(log: &mut Wal, page_count: c_int) -> rusqlite::Result<()> {
+    const LONG_PAGES: c_int = 1000;
+    if page_count >= LONG_PAGES {
+        POLL_LIMIT.set(if page_count < 2 * LONG_PAGES { 16 } else { 0 });
+        // The commit is already durable, and the next one tries again.
+        let _ = log.checkpoint_v2(CheckpointMode::RESTART);
+        POLL_LIMIT.set(BUSY_POLLS);
+    }
+    Ok(())
 }
 
 /// Every pool of the process. It is read-locked while a connection is in use.
@@ -354,7 +377,7 @@ fn close_before_forks(idle: &Arc<Idle>) {
 
 /// Holds back any fork during `work`, so that no child inherits a lock that it takes.
 pub(crate) fn without_fork<T>(work: impl FnOnce() -> T) -> T {
-    thread_local!(static INSIDE: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
+    thread_local!(static INSIDE: Cell<bool> = const { Cell::new(false) });
     if INSIDE.replace(true) {
         return work();
     }

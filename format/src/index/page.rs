@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! entry…  start of each entry (u16)…  entry count (u16)  CRC32 of all that
-//! entry = key length (varint), key, value
+//! entry = key length (u16), key, value
 //! ```
 //!
 //! A leaf's values are [`Location`](super::Location)s. Above the leaves, a key is the last one of a
@@ -29,8 +29,7 @@ impl PageBuilder {
     pub fn push(&mut self, key: &[u8], value: &impl Serialize) -> Result<()> {
         self.starts.push(self.entries.len() as u16);
         let mut scratch = [0; 48];
-        self.entries
-            .extend_from_slice(postcard::to_slice(&key.len(), &mut scratch).map_err(damaged)?);
+        self.entries.extend((key.len() as u16).to_le_bytes());
         self.entries.extend_from_slice(key);
         self.entries.extend_from_slice(postcard::to_slice(value, &mut scratch).map_err(damaged)?);
         Ok(())
@@ -83,9 +82,9 @@ impl Page {
         let at = self.starts_at + 2 * number;
         let start = u16::from_le_bytes([self.bytes[at], self.bytes[at + 1]]);
         let entry = self.bytes.get(start.into()..self.starts_at).unwrap_or_default();
-        let split = postcard::take_from_bytes(entry)
-            .ok()
-            .and_then(|(length, rest)| rest.split_at_checked(length));
+        let split = entry
+            .split_first_chunk()
+            .and_then(|(length, rest)| rest.split_at_checked(u16::from_le_bytes(*length).into()));
         split.unwrap_or_default()
     }
 

@@ -31,8 +31,8 @@ pub const PROVISIONAL_WRITE_IDS: WriteId = WriteId(1 << 62);
 /// A write stays in memory, and commits inline, up to these sizes.
 const MAX_INLINE_ROWS: usize = 4096;
 const MAX_INLINE_BYTES: usize = 512 << 10;
-/// Larger batches are cut, so that a bucket can end within one.
-const MAX_BATCH_ROWS: usize = 1 << 17;
+/// Larger batches are cut, so that one stays in the processor's cache while it is routed.
+const MAX_BATCH_ROWS: usize = 1 << 16;
 
 /// Where the rows of a write went.
 #[derive(Clone)]

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::compute::take_record_batch;
 use skep_format::hive::{BucketHash, bucket_numbers, split_by_partition};
 use skep_txn::FileKind;
 use skep_types::{BucketField, ColumnId, Field, Result, RowKey, WriteId};
@@ -37,6 +38,13 @@ impl Picked {
             Self::Listed(rows) => (0..0, &rows[..]),
         };
         range.chain(listed.iter().map(|row| *row as usize))
+    }
+
+    pub fn of(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        Ok(match self {
+            Self::Range(range) => batch.slice(range.start, range.len()),
+            Self::Listed(rows) => take_record_batch(batch, &UInt32Array::from(rows.clone()))?,
+        })
     }
 
     pub fn len(&self) -> usize {

@@ -1,7 +1,8 @@
 //! Takes routed rows to their files, in bounded memory however many files there are.
 //!
-//! Rows wait in their input batches. When those outgrow their share, each file's rows are gathered:
-//! a few files get a writer, and the rows of the rest go to a temporary file until the end.
+//! A few files have a writer, and their rows go there while the batch is in the processor's cache.
+//! Other rows wait in their input batches. When those outgrow their share, each file's rows are
+//! gathered into a temporary file until the end.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,12 +15,14 @@ use skep_storage::ScratchFile;
 use skep_txn::{FileEntry, FileKind};
 use skep_types::{Result, RowKey};
 
-use super::router::{Picked, Placed};
+use super::router::Placed;
 use super::{EventFile, Output};
 use crate::{MemoryWrite, TableView};
 
 const MAX_OPEN_FILES: usize = 16;
 const GATHERED_ROWS: usize = 1 << 15;
+/// Fewer rows of a batch than this are cheaper to gather later, with those of other batches.
+const DIRECT_ROWS: usize = 128;
 
 /// One bucket of one partition.
 struct Target {
@@ -104,7 +107,7 @@ impl Targets {
     }
 
     /// Leaves the rows of `batch` waiting.
-    pub fn hold(&mut self, batch: RecordBatch, placed: &[Placed]) {
+    pub fn hold<'a>(&mut self, batch: RecordBatch, placed: impl IntoIterator<Item = &'a Placed>) {
         let number = self.batches.len() as u32;
         for placed in placed {
             self.target(placed).waiting.extend(placed.rows.iter().map(|row| (number, row as u32)));
@@ -145,8 +148,7 @@ pub(super) struct FileTargets {
     view: TableView,
     output: Arc<Output>,
     kind: fn(u16) -> FileKind,
-    /// The table has one partition and no buckets, so one file is written at a time.
-    one_at_a_time: bool,
+    max_open_files: usize,
     open_files: usize,
     spill: Option<ScratchFile>,
 }
@@ -154,22 +156,26 @@ pub(super) struct FileTargets {
 impl FileTargets {
     pub fn new(view: &TableView, output: Arc<Output>, kind: fn(u16) -> FileKind) -> Self {
         let definition = &view.entry.definition;
-        let one_at_a_time = definition.partition_by.is_empty() && definition.bucketing.is_none();
+        let buckets = definition.bucketing.as_ref().map_or(1, |bucketing| bucketing.count.into());
+        let max_open_files = match definition.partition_by.is_empty() {
+            true => usize::min(buckets, 2 * MAX_OPEN_FILES),
+            false => MAX_OPEN_FILES,
+        };
         Self {
             held: Targets::default(),
             view: view.clone(),
             output,
             kind,
-            one_at_a_time,
+            max_open_files,
             open_files: 0,
             spill: None,
         }
     }
 
-    /// Half of the budget is for waiting rows, and half for the open files.
+    /// Opens a file with its share of the memory.
     fn opener(&self, files_at_once: usize) -> impl Fn(&mut Target) -> Result<()> + use<> {
         let (output, kind) = (self.output.clone(), self.kind);
-        let memory_bytes = self.view.store.write_budget() / 2 / files_at_once;
+        let memory_bytes = self.view.store.write_budget() * 3 / 4 / files_at_once.max(2);
         move |target| {
             if target.file.is_none() {
                 let range = (target.next.write_id, target.next.write_id);
@@ -186,23 +192,36 @@ impl FileTargets {
 
     /// Takes a batch of the table's file columns.
     pub fn push(&mut self, batch: RecordBatch, placed: &[Placed]) -> Result<()> {
-        let open = self.opener(if self.one_at_a_time { 1 } else { MAX_OPEN_FILES });
-        if let [only @ Placed { rows: Picked::Range(_), .. }] = placed {
-            let target = self.held.target(only);
-            let has_room = target.file.is_some() || self.open_files < MAX_OPEN_FILES;
-            if has_room && target.waiting.is_empty() && target.spilled.is_empty() {
+        let open = self.opener(self.max_open_files);
+        let (mut direct, mut held) = (Vec::new(), Vec::new());
+        for placed in placed {
+            let target = self.held.target(placed);
+            let has_room = target.file.is_some() || self.open_files < self.max_open_files;
+            let is_worth_it = placed.rows.len() >= DIRECT_ROWS.min(batch.num_rows());
+            if has_room && is_worth_it && target.waiting.is_empty() && target.spilled.is_empty() {
                 self.open_files += usize::from(target.file.is_none());
                 open(target)?;
-                target.write(&batch)?;
-                if let Some(file) = target.file.take_if(|_| only.is_last) {
-                    target.finishing = Some(self.output.pool().spawn(|| file.finish()));
-                    self.open_files -= 1;
-                }
-                return Ok(());
+                direct
+                    .extend(self.held.targets[placed.target].take().map(|target| (placed, target)));
+            } else {
+                held.push(placed);
             }
         }
-        self.held.hold(batch, placed);
-        if self.held.waiting_bytes < self.view.store.write_budget() / 2 {
+        let written = self.output.pool().map(direct, |(placed, mut target)| {
+            target.write(&placed.rows.of(&batch)?).map(|()| (placed, target))
+        });
+        for written in written {
+            let (placed, mut target) = written?;
+            if let Some(file) = target.file.take_if(|_| placed.is_last) {
+                target.finishing = Some(self.output.pool().spawn(|| file.finish()));
+                self.open_files -= 1;
+            }
+            self.held.targets[placed.target] = Some(target);
+        }
+        if !held.is_empty() {
+            self.held.hold(batch, held);
+        }
+        if self.held.waiting_bytes < self.view.store.write_budget() / 3 {
             return Ok(());
         }
         let mut waiting: Vec<_> = self
@@ -214,7 +233,7 @@ impl FileTargets {
             .collect();
         waiting.sort_by_key(|target| std::cmp::Reverse(target.waiting.len()));
         for target in waiting.iter_mut().filter(|target| target.file.is_none()) {
-            if self.open_files < MAX_OPEN_FILES {
+            if self.open_files < self.max_open_files {
                 open(target)?;
                 self.open_files += 1;
             } else if self.spill.is_none() {
