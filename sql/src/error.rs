@@ -165,6 +165,9 @@ fn from_arrow(error: &ArrowError) -> SqlError {
         ArrowError::CastError(message) | ArrowError::ParseError(message) => {
             format!("{message}; correct the value, or use TRY_CAST to get NULL instead")
         }
+        ArrowError::InvalidArgumentError(message) if message.contains("to store in a Decimal") => {
+            format!("{message}; use a wider type, or TRY_CAST to get NULL instead")
+        }
         ArrowError::ArithmeticOverflow(message) => {
             format!("arithmetic overflow ({message}); cast to a wider type, such as DECIMAL(38,0)")
         }

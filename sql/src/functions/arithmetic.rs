@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Datum, Decimal128Array, Float64Array};
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::kernels::numeric;
-use datafusion::arrow::compute::try_binary;
+use datafusion::arrow::compute::{CastOptions, cast_with_options, try_binary};
 use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, i256};
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::{Result, ScalarValue, plan_err};
@@ -19,8 +19,8 @@ use crate::plan::type_name;
 
 pub(crate) const CANONICAL_FLOAT: &str = "canonical";
 const MAX_PRECISION: u8 = 38;
-/// Hive keeps at least this many digits after the point in a quotient.
-const MIN_QUOTIENT_SCALE: u8 = 6;
+/// Hive keeps at least this many digits after the point when it has to round.
+const MIN_SCALE: u8 = 6;
 
 type Outcome<T> = std::result::Result<T, ArrowError>;
 type Operation = fn(&dyn Datum, &dyn Datum) -> Outcome<ArrayRef>;
@@ -57,6 +57,22 @@ pub(crate) fn arithmetic(left: Typed, op: Operator, right: Typed) -> Result<Expr
         let sizes = ((*p1, *s1 as u8), (*p2, *s2 as u8));
         return Ok(divide_decimals(left.expr, right.expr, sizes, op == Operator::IntegerDivide));
     }
+    if let (Operator::Multiply, DataType::Decimal128(p1, s1), DataType::Decimal128(p2, s2)) =
+        (op, &left.data_type, &right.data_type)
+        && let (exact, room) = ((s1 + s2) as u8, scale_room((p1 + p2 + 1) - (s1 + s2) as u8))
+        && room < exact
+    {
+        // As in Hive, the last digits give way, so that the whole part has room.
+        let wide =
+            |expr, precision: &u8, scale: &i8| cast(expr, DataType::Decimal256(*precision, *scale));
+        let factors = [wide(left.expr, p1, s1), wide(right.expr, p2, s2)];
+        let rounded = DataType::Decimal128(MAX_PRECISION, room as i8);
+        return Ok(kernel("multiply", rounded.clone(), factors, move |factors| {
+            let options = CastOptions { safe: false, ..CastOptions::default() };
+            let product = numeric::mul(&factors[0], &factors[1])?;
+            Ok(cast_with_options(&product, &rounded, &options).map_err(|_| too_many_digits())?)
+        }));
+    }
     let coercer = BinaryTypeCoercer::new(&left.data_type, &plain, &right.data_type);
     let ((left_type, right_type), result) =
         (coercer.get_input_types()?, coercer.get_result_type()?);
@@ -77,6 +93,11 @@ pub(crate) fn arithmetic(left: Typed, op: Operator, right: Typed) -> Result<Expr
     };
     Ok(function(name.into(), returns, run)
         .call(vec![left.cast(&left_type), right.cast(&right_type)]))
+}
+
+/// The digits that are left for after the point.
+fn scale_room(integer_digits: u8) -> u8 {
+    MAX_PRECISION.saturating_sub(integer_digits).max(MIN_SCALE)
 }
 
 fn typed_null(value: Typed) -> Typed {
@@ -157,8 +178,8 @@ fn small_product(left: &dyn Datum, right: &dyn Datum, result: &DataType) -> Opti
 fn divide_decimals(left: Expr, right: Expr, sizes: ((u8, u8), (u8, u8)), whole: bool) -> Expr {
     let ((p1, s1), (p2, s2)) = sizes;
     let integer_digits = p1.saturating_sub(s1) + s2;
-    let room = MAX_PRECISION.saturating_sub(integer_digits).max(MIN_QUOTIENT_SCALE);
-    let scale = if whole { 0 } else { (s1 + p2 + 1).max(MIN_QUOTIENT_SCALE).min(room) };
+    let scale =
+        if whole { 0 } else { (s1 + p2 + 1).max(MIN_SCALE).min(scale_room(integer_digits)) };
     let result =
         DataType::Decimal128((integer_digits + scale).clamp(1, MAX_PRECISION), scale as i8);
     let shift = i32::from(scale) + i32::from(s2) - i32::from(s1);

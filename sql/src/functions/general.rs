@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, AsArray, Int64Array, ListArray};
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::{Result, ScalarValue, plan_err};
-use datafusion::logical_expr::{Expr, Operator, cast, lit, when};
+use datafusion::logical_expr::{Case, Expr, Operator, cast, lit, when};
 use skep::{BucketHash, Type, bucket_numbers, same_name, suggestion};
 
 use super::kernel::kernel;
@@ -42,6 +42,7 @@ pub(super) const RECIPES: &[(&str, Recipe)] = &[
     ("positive", |call| call.takes(1..=1).map(|_| call.raw(0))),
     ("pow", power),
     ("power", power),
+    ("round", round),
     ("sort_array", |call| call.takes(1..=1).map(|_| library("array_sort", [call.raw(0)]))),
     ("struct", anonymous_struct),
     ("typeof", |call| call.takes(1..=1).map(|_| lit(type_name(call.type_of(0))))),
@@ -59,7 +60,8 @@ fn one_type(call: &Call) -> Result<Expr> {
 }
 
 fn choose(call: &Call, condition: Expr) -> Result<Expr> {
-    settle(when(condition, call.raw(1)).otherwise(call.raw(2))?, call.input)
+    let branches = vec![(Box::new(condition), Box::new(call.raw(1)))];
+    settle(Expr::Case(Case::new(None, branches, Some(Box::new(call.raw(2))))), call.input)
 }
 
 fn whole_number(call: &Call, direction: &str) -> Result<Expr> {
@@ -71,6 +73,24 @@ fn whole_number(call: &Call, direction: &str) -> Result<Expr> {
             cast(library(direction, [call.raw(0)]), DataType::Decimal128(digits, 0))
         }
         _ => cast(library(direction, [call.cast(0, DataType::Float64)]), DataType::Int64),
+    })
+}
+
+/// A decimal comes out with only the digits that were kept.
+fn round(call: &Call) -> Result<Expr> {
+    let places = match call.takes(1..=2)? {
+        1 => Some(0),
+        _ => call.raw(1).as_literal().and_then(|places| i64::try_from(places.clone()).ok()),
+    };
+    Ok(match (call.type_of(0), places) {
+        (DataType::Decimal128(precision, scale), Some(places)) if places < i64::from(*scale) => {
+            let kept = places.max(0) as i8;
+            let to = DataType::Decimal128(precision - scale.abs_diff(kept) + 1, kept);
+            let wide = DataType::Decimal128((precision + 1).min(38), *scale);
+            let rounded = library("round", [call.cast(0, wide), lit(places)]);
+            cast(rounded, if *scale == 0 { call.type_of(0).clone() } else { to })
+        }
+        _ => library("round", call.all_raw()),
     })
 }
 

@@ -283,6 +283,9 @@ fn coerce_node(mut node: LogicalPlan, schema: &DFSchema) -> Result<LogicalPlan> 
                 |_, mut column| make_canonical(&mut column, input.schema()).map(|()| column);
             *input = Arc::new(mapped_columns(input.clone(), canonical)?);
         }
+        LogicalPlan::Join(join) if super::set_operations::ignores_copies(join) => {
+            return coerce_plan(super::set_operations::counting_copies(join)?);
+        }
         LogicalPlan::Join(join) => {
             for (left, right) in &mut join.on {
                 let types =

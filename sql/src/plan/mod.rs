@@ -11,6 +11,7 @@ mod names;
 mod operators;
 mod prepare;
 mod relations;
+mod set_operations;
 mod table_functions;
 
 use std::sync::{Arc, LazyLock};
@@ -53,6 +54,14 @@ pub(crate) fn options() -> &'static Arc<ConfigOptions> {
         Arc::new(options)
     });
     &OPTIONS
+}
+
+/// Runs `work` on a stack that is deep enough to parse and plan this much SQL, within the limits on
+/// nesting. A short statement usually stays on the caller's stack.
+pub(crate) fn with_stack_for<T>(text_bytes: usize, work: impl FnOnce() -> T) -> T {
+    const MOST_BYTES: usize = 256 << 20;
+    let needed = text_bytes.saturating_mul(8 << 10).clamp(2 << 20, MOST_BYTES / 2);
+    stacker::maybe_grow(needed, MOST_BYTES, work)
 }
 
 /// An expression of an optimized plan, ready to run.

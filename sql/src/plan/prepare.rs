@@ -167,8 +167,18 @@ impl<'a> Preparer<'a> {
 
     fn leave_query(&mut self, query: &mut Query) -> SqlResult<()> {
         let mentions_row_id = self.mentions_row_id.pop().unwrap_or_default();
+        if let (
+            SetExpr::Select(select),
+            Some(OrderBy { kind: OrderByKind::Expressions(keys), .. }),
+        ) = (&*query.body, &mut query.order_by)
+        {
+            let computed = keys.iter_mut().filter(|key| !matches!(key.expr, Expr::Identifier(_)));
+            computed.for_each(|key| to_position(&mut key.expr, &select.projection));
+        }
         for select in selects(&mut query.body)? {
-            group_by_positions(select);
+            if let GroupByExpr::Expressions(keys, _) = &mut select.group_by {
+                keys.iter_mut().for_each(|key| to_position(key, &select.projection));
+            }
             if mentions_row_id {
                 self.expose_row_ids(select);
             }
@@ -338,17 +348,17 @@ fn spell_out_grouping(group_by: &mut GroupByExpr) -> SqlResult<()> {
     Ok(())
 }
 
-/// In `SELECT x / 2 AS x … GROUP BY x / 2`, the planner would take the last `x` for the alias.
-fn group_by_positions(select: &mut Select) {
-    let GroupByExpr::Expressions(keys, _) = &mut select.group_by else { return };
-    let leading = select.projection.iter().map_while(|item| match item {
+/// Refers to a selected expression by its position. In `SELECT x / 2 AS x … GROUP BY x / 2`, the
+/// planner would otherwise take the last `x` for the alias.
+fn to_position(key: &mut Expr, selected: &[SelectItem]) {
+    let mut leading = selected.iter().map_while(|item| match item {
         SelectItem::ExprWithAlias { expr, .. } | SelectItem::UnnamedExpr(expr) => Some(expr),
         _ => None,
     });
-    for key in keys.iter_mut().filter(|key| !matches!(key, Expr::Value(_))) {
-        if let Some(at) = leading.clone().position(|selected| selected == key) {
-            *key = number(at + 1);
-        }
+    if !matches!(key, Expr::Value(_))
+        && let Some(at) = leading.position(|selected| selected == key)
+    {
+        *key = number(at + 1);
     }
 }
 
@@ -414,6 +424,20 @@ fn to_call(expr: &mut Expr) -> SqlResult<()> {
         Expr::Substring { expr, substring_from, substring_for, .. } => {
             let from = substring_from.map_or_else(|| number(1), |from| *from);
             call("substring", [*expr, from].into_iter().chain(substring_for.map(|length| *length)))
+        }
+        Expr::CompoundFieldAccess { root, mut access_chain } => {
+            // The names up to the first subscript may be a table and its column. The rest are fields.
+            let mut may_be_column = matches!(*root, Expr::Identifier(_));
+            for step in &mut access_chain {
+                match step {
+                    AccessExpr::Dot(Expr::Identifier(field)) if !may_be_column => {
+                        *step = AccessExpr::Dot(string(&field.value))
+                    }
+                    AccessExpr::Dot(_) => {}
+                    AccessExpr::Subscript(_) => may_be_column = false,
+                }
+            }
+            Expr::CompoundFieldAccess { root, access_chain }
         }
         Expr::Collate { .. } => {
             return refuse("COLLATE", "text compares by code point; use lower()");

@@ -19,7 +19,7 @@ use skep::{
 use super::coercion::settle_plan;
 use super::generators::{Generator, is_generator};
 use super::prepare::wants_row_ids;
-use super::{Binder, Snapshots, typed};
+use super::{Binder, Snapshots, typed, with_stack_for};
 use crate::error::SqlResult;
 use crate::functions::{bucket_of, library};
 use crate::inspect::system_table;
@@ -28,7 +28,7 @@ use crate::syntax::ast::{
     self, FunctionArg, FunctionArgExpr, JoinOperator, TableFactor, TableSample, TableSampleKind,
     TableSampleUnit, TableVersion,
 };
-use crate::syntax::{AsOf, Position, TableRef, parse_query};
+use crate::syntax::{self, AsOf, Position, TableRef, parse_query};
 
 /// Marks a view that named its own columns, which therefore match its query's by position.
 pub(crate) const POSITIONAL_VIEW: &str = "skep.view.positional";
@@ -57,7 +57,10 @@ impl RelationPlanner for Binder {
             }
             TableFactor::Table { name, alias, args, with_hints, version, sample, .. } => {
                 let table = table_ref(&name)?;
-                let owner = alias.as_ref().map_or(&table.table, |alias| &alias.name.value);
+                // Under its full name alone, a table would not answer to `t.*`.
+                let alias =
+                    alias.unwrap_or_else(|| syntax::alias(table.table.as_str().into(), Vec::new()));
+                let owner = &alias.name.value;
                 let plan = match (args, planner.get_cte(&TableReference::bare(name.to_string()))) {
                     (Some(arguments), _) => {
                         self.table_function(&table.table, arguments.args, owner)
@@ -66,7 +69,7 @@ impl RelationPlanner for Binder {
                     _ => self.named(&table, owner, version, wants_row_ids(&with_hints)),
                 };
                 let plan = plan.and_then(|plan| self.sampled(plan, sample, Some(&table), planner));
-                planned(plan.map_err(|error| error.or_at(table.position))?, alias)
+                planned(plan.map_err(|error| error.or_at(table.position))?, Some(alias))
             }
             // Without its alias it comes back here once, and goes to DataFusion.
             TableFactor::Derived { lateral, subquery, alias, sample }
@@ -167,10 +170,19 @@ impl Binder {
                 }
             };
             self.forbid_caching();
-            let main = self.context.shared.warehouse.snapshot_at(self.version_of(&point)?)?;
+            let version = self.version_of(&point)?;
+            if self.snapshots.temporary_table(&name).is_some() {
+                return Err(Error::unsupported(format!(
+                    "`{name}` is temporary, so it has no history"
+                ))
+                .into());
+            }
+            let main = self.context.shared.warehouse.snapshot_at(version)?;
             let snapshots = Snapshots { main, temporary: None };
             let past = Self { snapshots, is_past: true, ..self.clone() };
-            let found = past.snapshots.main.table(&name)?;
+            // The table that has the name now, through any renames, or else the one that had it then.
+            let current = self.snapshots.main.table(&name).and_then(|table| table.at(version));
+            let found = current.or_else(|_| past.snapshots.main.table(&name))?;
             if matches!(found.definition().kind, TableKind::Plain(_) | TableKind::External(_)) {
                 return Err(Error::unsupported(format!(
                     "`{name}` is not transactional, so it has no history"
@@ -236,15 +248,16 @@ impl Binder {
             }
             dependencies => *dependencies = None,
         }
-        let TableName { database, table: name } = table.name().folded();
         if let TableKind::View { query, database: home } = &definition.kind {
-            let plan = self.view(&table, query, home, owner);
-            let plan =
-                plan.map_err(|error| error.error.at(format_args!("the view `{}`", table.name())))?;
-            return Ok(LogicalPlanBuilder::from(plan)
-                .alias(TableReference::partial(database, name))?
-                .build()?);
+            let plan = with_stack_for(query.len(), || self.view(&table, query, home, owner));
+            let place = format!("the view `{}`", table.name());
+            let plan = plan.map_err(|failure| match failure.error {
+                Error::NotFound(message) => Error::NotFound(format!("{place}: {message}")),
+                other => other.at(place),
+            })?;
+            return Ok(plan);
         }
+        let TableName { database, table: name } = table.name().folded();
         let origin = Origin::Table { row_ids: row_ids && definition.is_transactional(), table };
         self.scan(TableReference::partial(database, name), owner, origin, None)
     }

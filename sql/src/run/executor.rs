@@ -9,7 +9,7 @@ use std::time::Duration;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DataFusionError, Result as PlanResult};
-use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
@@ -23,10 +23,13 @@ use skep::{CancelToken, Error, Result, Warehouse};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::AbortHandle;
 
+use super::memory::OperatorMemory;
+use super::spill::SpillDirectory;
 use crate::error::{carried, cause};
 use crate::functions;
 use crate::plan::{analyzer_rules, options};
 
+const BYTES_PER_BATCH_ROW: usize = 8 << 10;
 const CANCEL_POLL: Duration = Duration::from_millis(20);
 /// Plans and expressions are walked by recursion, to the depth that the parser allows.
 const STACK_BYTES: usize = 32 << 20;
@@ -48,10 +51,14 @@ impl Executor {
         let execution = &mut config.options_mut().execution;
         execution.sort_spill_reservation_bytes =
             execution.sort_spill_reservation_bytes.min(budget_bytes / threads / 16);
+        // Under a low limit, smaller batches leave room for the several that each operator holds.
+        let batch_rows = (budget_bytes / threads / BYTES_PER_BATCH_ROW).clamp(256, 8192);
+        let config = config.with_batch_size(batch_rows);
         let environment = RuntimeEnvBuilder::new()
-            .with_memory_pool(Arc::new(FairSpillPool::new(budget_bytes)))
-            .with_temp_file_path(warehouse.spill_directory())
-            .with_max_temp_directory_size(u64::MAX)
+            .with_memory_pool(Arc::new(OperatorMemory::new(budget_bytes, threads)))
+            .with_disk_manager_builder(DiskManagerBuilder::default().with_temp_file_factory(
+                Arc::new(SpillDirectory(warehouse.spill_directory().into())),
+            ))
             .build_arc()?;
         let state = SessionStateBuilder::new()
             .with_config(config)

@@ -5,8 +5,10 @@
 
 mod cache;
 mod executor;
+mod memory;
 mod pipeline;
 mod rows;
+mod spill;
 
 pub(crate) use cache::{CacheKey, ResultsCache};
 pub(crate) use executor::Executor;

@@ -137,7 +137,13 @@ impl DisplayAs for ScanExec {
         let schema = self.schema();
         let columns: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
         write!(f, "Scan: {}, columns=[{}]", relation.label, columns.join(", "))?;
-        if *filter != Predicate::TRUE {
+        let mut filter = filter.clone();
+        match relation.restriction() {
+            Some(ReadClaim::Rows(rows)) => filter = filter.and(rows.clone()),
+            Some(ReadClaim::Keys(keys)) => write!(f, ", keys={}", keys.num_rows())?,
+            None => {}
+        }
+        if filter != Predicate::TRUE {
             write!(f, ", filter={filter}")?;
         }
         if let Some(limit) = limit {

@@ -124,7 +124,7 @@ impl Session {
         inputs: Inputs,
     ) -> Result<Rows, SqlError> {
         let context = self.context(inputs);
-        guarded(|| {
+        guarded(condition.map_or(0, str::len), || {
             let mut reader = Reader::default();
             let condition = optional(&mut reader, condition)?;
             context.check_positional(reader.positional_count)?;
@@ -248,7 +248,7 @@ impl Session {
         inputs: Inputs,
         build: impl FnOnce(&mut Reader) -> SqlResult<Change>,
     ) -> SqlResult<Output> {
-        self.with_inputs(inputs, |session, context| {
+        self.with_inputs(usize::MAX, inputs, |session, context| {
             let mut reader = Reader::default();
             let change = build(&mut reader)?;
             context.check_positional(reader.positional_count)?;
@@ -258,7 +258,8 @@ impl Session {
 
     /// A SQL condition as a test of batches, for an upsert's `delete_when`. NULL counts as false.
     pub fn batch_predicate(&self, condition: &str) -> Result<RowTest, SqlError> {
-        let condition = guarded(|| Reader::default().expression(condition))?;
+        let text_bytes = condition.len();
+        let condition = guarded(text_bytes, || Reader::default().expression(condition))?;
         let binder = self.binder(&self.context(Inputs::default()))?;
         let compile = move |schema: &Schema| {
             let fields = schema
@@ -273,7 +274,8 @@ impl Session {
             let mut compiled = compiled.lock();
             let test = match compiled.take().filter(|(schema, _)| schema == batch.schema_ref()) {
                 Some((_, test)) => test,
-                None => guarded(|| compile(batch.schema_ref())).map_err(|error| error.error)?,
+                None => guarded(text_bytes, || compile(batch.schema_ref()))
+                    .map_err(|error| error.error)?,
             };
             *compiled = Some((batch.schema(), test.clone()));
             let passed = test

@@ -17,14 +17,11 @@ pub use calls::{Completions, Merge, MergeAction, MergeClause, MergeOn, MergeWhen
 pub(crate) use shared::Shared;
 
 use crate::error::SqlResult;
-use crate::plan::{Binder, Context};
+use crate::plan::{Binder, Context, with_stack_for};
 use crate::run::Work;
 use crate::settings::Settings;
 use crate::syntax::{Command, Reader, ast};
 use crate::{Inputs, Rows, SqlError, Statement, inspect, split, statements};
-
-/// Statements are parsed and planned by recursion, within limits that this much stack allows.
-const STACK_BYTES: usize = 256 << 20;
 
 /// A current database, settings, temporary tables and at most one open transaction.
 ///
@@ -130,7 +127,7 @@ impl Session {
                 Error::invalid("there is more than one statement here; run them one at a time");
             return Err(SqlError { error, position: Some(second.start) });
         }
-        let output = self.with_inputs(inputs, |session, context| {
+        let output = self.with_inputs(text.len(), inputs, |session, context| {
             let mut reader = Reader::default();
             let command = reader.command(text)?;
             context.check_positional(reader.positional_count)?;
@@ -178,12 +175,13 @@ impl Session {
 
     fn with_inputs(
         &mut self,
+        text_bytes: usize,
         inputs: Inputs,
         work: impl FnOnce(&mut Self, &Arc<Context>) -> SqlResult<Output>,
     ) -> SqlResult<Output> {
         let context = self.context(inputs);
         context.cancel.check()?;
-        let output = guarded(|| work(self, &context))?;
+        let output = guarded(text_bytes, || work(self, &context))?;
         Ok(Output { notes: context.take_notes(), ..output })
     }
 
@@ -271,11 +269,9 @@ impl Session {
     }
 }
 
-/// Runs `work` on a stack that is deep enough, and turns a panic in a library into an error.
-/// Pages of the stack that are never touched cost nothing.
-fn guarded<T>(work: impl FnOnce() -> SqlResult<T>) -> SqlResult<T> {
-    let outcome =
-        catch_unwind(AssertUnwindSafe(|| stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, work)));
+/// Runs `work` on this much SQL, and turns a panic in a library into an error.
+fn guarded<T>(text_bytes: usize, work: impl FnOnce() -> SqlResult<T>) -> SqlResult<T> {
+    let outcome = catch_unwind(AssertUnwindSafe(|| with_stack_for(text_bytes, work)));
     outcome.unwrap_or_else(|panic| {
         let message = panic
             .downcast_ref::<String>()

@@ -1,7 +1,9 @@
 //! HiveQL's queries and expressions, as a dialect of `sqlparser`.
 
 use datafusion::sql::sqlparser::dialect::{Dialect, Precedence};
-use datafusion::sql::sqlparser::keywords::{Keyword, RESERVED_FOR_COLUMN_ALIAS};
+use datafusion::sql::sqlparser::keywords::{
+    Keyword, RESERVED_FOR_COLUMN_ALIAS, RESERVED_FOR_IDENTIFIER,
+};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use skep::Type;
@@ -50,6 +52,11 @@ impl Dialect for HiveQl {
 
     fn is_identifier_part(&self, character: char) -> bool {
         character.is_alphanumeric() || character == '_'
+    }
+
+    /// A word that is not reserved becomes a name when its expression fails, which hides the cause.
+    fn is_reserved_for_identifier(&self, word: Keyword) -> bool {
+        matches!(word, Keyword::NOT | Keyword::CASE) || RESERVED_FOR_IDENTIFIER.contains(&word)
     }
 
     fn is_column_alias(&self, keyword: &Keyword, _: &mut Parser) -> bool {
