@@ -10,6 +10,10 @@ use crate::terminal::printable;
 
 /// A longer result is drawn as several boxes, so that it streams.
 const PAGE_ROWS: usize = 10_000;
+const PAGE_BYTES: usize = 16 << 20;
+/// Longer lines are broken even with no terminal to fit: a box cannot be much wider, and the time
+/// to wrap a word grows with the square of its length.
+const MAX_LINE_BYTES: usize = 4096;
 /// Text is not wrapped into a narrower column than this.
 const LEAST_TEXT_WIDTH: u16 = 16;
 
@@ -27,17 +31,21 @@ pub fn draw(
 ) -> skep::Result<Shown> {
     let schema = batches.schema();
     let (mut page, mut shown) = (Vec::new(), Shown { row_count: 0, has_more: false });
+    let mut page_bytes = 0;
     for batch in batches {
         let batch = batch?;
         let taken = batch.num_rows().min(limit - shown.row_count);
         let columns = skep::spell_batch(&batch.slice(0, taken))?;
         let mut columns: Vec<_> = columns.iter().map(|column| column.iter().map(cell)).collect();
         for _ in 0..taken {
-            if page.len() == PAGE_ROWS {
+            if page.len() == PAGE_ROWS || page_bytes > PAGE_BYTES {
                 write(&boxed(&schema, &page, shown.row_count - page.len(), width))?;
                 page.clear();
+                page_bytes = 0;
             }
-            page.push(columns.iter_mut().filter_map(Iterator::next).collect());
+            let row: Vec<_> = columns.iter_mut().filter_map(Iterator::next).collect();
+            page_bytes += row.iter().map(String::len).sum::<usize>();
+            page.push(row);
             shown.row_count += 1;
         }
         if taken < batch.num_rows() {
@@ -50,7 +58,17 @@ pub fn draw(
 }
 
 fn cell(text: Option<&str>) -> String {
-    printable(text.unwrap_or("NULL"), &['\n']).into_owned()
+    let text = printable(text.unwrap_or("NULL"), &['\n']);
+    let mut lines = Vec::new();
+    for mut line in text.split('\n') {
+        while line.len() > MAX_LINE_BYTES {
+            let (first, rest) = line.split_at(line.floor_char_boundary(MAX_LINE_BYTES));
+            lines.push(first);
+            line = rest;
+        }
+        lines.push(line);
+    }
+    lines.join("\n")
 }
 
 fn boxed(schema: &Schema, page: &[Vec<String>], rows_before: usize, width: Option<u16>) -> String {
