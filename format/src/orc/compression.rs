@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use flate2::{Compress, Decompress, FlushCompress, FlushDecompress, Status};
 use skep_types::{Error, Result};
-use zstd::zstd_safe::{self, CCtx, CParameter, DCtx};
+use zstd::zstd_safe::{self, CCtx, CParameter, DCtx, ParamSwitch};
 
 /// A chunk's header is its body's length, doubled, plus one if the body is not compressed.
 pub const HEADER_BYTES: usize = 3;
@@ -75,6 +75,11 @@ impl Codec {
                 context.set_parameter(CParameter::CompressionLevel(1)).ok()?;
                 // Shorter matches save next to nothing, and each one costs every reader.
                 context.set_parameter(CParameter::MinMatch(7)).ok()?;
+                // A longer step between searches, which alone would also turn entropy coding off.
+                context.set_parameter(CParameter::TargetLength(2)).ok()?;
+                context
+                    .set_parameter(CParameter::LiteralCompressionMode(ParamSwitch::Enable))
+                    .ok()?;
                 context.compress2(&mut at_end(out), input).ok().map(drop)
             }),
             Self::Zlib => DEFLATER.with_borrow_mut(|deflater| {

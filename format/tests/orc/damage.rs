@@ -173,6 +173,8 @@ fn huge_claims_are_refused() {
     let largest_lengths = [0x7f, 0, 0xff, 0xff, 0xff, 0xff, 0x07];
     assert_corruption(read_all(file_with_lengths(7, 130, &largest_lengths)), "strings");
     assert_corruption(read_all(file_with_lengths(10, 130, &largest_lengths)), "lists");
+    let one_long_list = read_all(file_with_lengths(10, 1, &largest_lengths));
+    assert!(one_long_list.unwrap_err().to_string().contains("expands to more than can be held"));
     assert_corruption(read_all(file_with_lengths(7, 1 << 31, &[0, 0, 0])), "rows");
     assert_corruption(read_all(file_with_lengths(7, 1 << 60, &[0, 0, 0])), "more rows");
     assert_corruption(read_all([&b"ORC"[..], &number(1, 1 << 60), &[10]].concat()), "footer");

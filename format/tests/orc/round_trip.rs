@@ -140,9 +140,10 @@ fn a_rare_value_among_a_few_common_ones_keeps_its_own_code() {
     let rare =
         ["\0", "REG AIR\0", "the same start, 2 end", "exactly thirty-two bytes of text, and more"];
     let mut random = Generator::new(1);
-    for rare in rare {
+    let cases = rare.map(|rare| (&common[..], rare)).into_iter();
+    for (common, rare) in cases.chain([(&["Y", "N"][..], "?"), (&["Y", "", "NO"], "N")]) {
         let texts =
-            (0..30_000).map(|row| if row % 9000 == 8999 { rare } else { random.pick(&common) });
+            (0..30_000).map(|row| if row % 9000 == 8999 { rare } else { random.pick(common) });
         let texts: ArrayRef = Arc::new(StringArray::from_iter_values(texts));
         let batch = RecordBatch::try_from_iter([("x", texts)]).unwrap();
         assert_same_rows(&read(&open(write(&batch, options())), Read::default()).unwrap(), &batch);

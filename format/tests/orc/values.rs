@@ -106,7 +106,7 @@ fn the_tail_has_bounds_and_user_metadata() {
 fn a_batch_is_cut_before_its_offsets_overflow() {
     const VALUE_BYTES: usize = 1 << 20;
     let value = "x".repeat(VALUE_BYTES);
-    // One stripe can hold no more than 1 GB, so the rows are narrow on average but not everywhere.
+    // The rows are narrow on average, so the statistics suggest a batch that has all the wide ones.
     let mut batches = vec![batch_of(StringArray::from(vec![&value[..]; 10])); 30];
     batches.push(batch_of(StringArray::new_null(3_000_000)));
     let options = WriteOptions { stripe_bytes: 1 << 30, memory_bytes: 4 << 30, ..options() };
@@ -156,7 +156,7 @@ fn wrong_settings_and_batches_are_refused_by_name() {
         ("orc.compress", "gzip", "`gzip`"),
         ("orc.compress", "LZO", "does not write"),
         ("orc.stripe.size", "64MB", "orc.stripe.size"),
-        ("orc.row.index.stride", "0", "orc.row.index.stride"),
+        ("orc.row.index.stride", "-1", "orc.row.index.stride"),
         ("orc.bloom.filter.fpp", "1", "orc.bloom.filter.fpp"),
     ] {
         assert!(parse(key, value).unwrap_err().to_string().contains(named), "{key}");

@@ -43,6 +43,10 @@ impl Entries {
         Some(Self { offsets, bytes, is_text })
     }
 
+    pub fn size_bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
     /// A `Utf8` or `Binary` array. `nulls` has a bit for each entry.
     pub fn into_array(self, nulls: Option<NullBuffer>) -> ArrayRef {
         assert!(nulls.as_ref().is_none_or(|nulls| nulls.len() + 1 == self.offsets.len()));

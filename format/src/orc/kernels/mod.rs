@@ -4,6 +4,8 @@
 //! portable form do the rest. Plain loops inside [`vectorized`] are compiled once for each level.
 
 #[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
 mod avx512;
 mod entries;
 mod portable;
@@ -59,6 +61,7 @@ static LEVEL: std::sync::LazyLock<Level> = std::sync::LazyLock::new(|| {
     macro_rules! has {
         ($($feature:tt),*) => { $(std::arch::is_x86_feature_detected!($feature))&&* };
     }
+
     if !has!("avx2", "bmi1", "bmi2", "lzcnt", "popcnt") {
         Level::Baseline
     } else if has!("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
@@ -154,8 +157,27 @@ pub fn extremes<T: Lane>(values: &[T]) -> Extremes {
 
 /// Appends `count` values of `width` bits each, which `bytes` holds from the top bit down.
 pub fn unpack<T: Lane>(bytes: &[u8], width: u32, count: usize, then: Then, out: &mut Vec<T>) {
-    let done = accelerated!(unpack(bytes, width, count, then, out), 0);
+    let done = accelerated!(
+        unpack(bytes, width, count, then, out),
+        unpack_avx2(bytes, width, count, then, out)
+    );
     portable::unpack(&bytes[done * width as usize / 8..], width, count - done, then, out);
+}
+
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables, clippy::ptr_arg))]
+fn unpack_avx2<T: Lane>(
+    bytes: &[u8],
+    width: u32,
+    count: usize,
+    then: Then,
+    out: &mut Vec<T>,
+) -> usize {
+    #[cfg(target_arch = "x86_64")]
+    if *LEVEL != Level::Baseline {
+        // SAFETY: each other level has AVX2.
+        return unsafe { avx2::unpack(bytes, width, count, then, out) };
+    }
+    0
 }
 
 /// The inverse of [`unpack`], for values that fit `width`, which is at most 32.
@@ -166,7 +188,10 @@ pub fn pack(values: &[u32], width: u32, out: &mut Vec<u8>) {
 
 /// The inverse of [`unpack`] for any width.
 pub fn pack_wide(values: impl Iterator<Item = u64>, width: u32, out: &mut Vec<u8>) {
-    portable::pack(values, width, out);
+    match width {
+        64 => values.for_each(|value| out.extend_from_slice(&value.to_be_bytes())),
+        _ => portable::pack(values, width, out),
+    }
 }
 
 /// Appends up to `count` zigzag varints, and gives the bytes that they took. It stops early at one

@@ -67,20 +67,67 @@ pub fn read_varint(bytes: &[u8]) -> Option<(u64, usize)> {
         let word = u64::from_le_bytes(*eight);
         let ends = !word & CONTINUES;
         if ends != 0 {
-            let mut value = word & (ends ^ (ends - 1)) & !CONTINUES;
-            value = value & 0x007f_007f_007f_007f | (value & 0x7f00_7f00_7f00_7f00) >> 1;
-            value = value & 0x0000_3fff_0000_3fff | (value & 0x3fff_0000_3fff_0000) >> 2;
-            value = value & 0x0fff_ffff | value >> 32 << 28;
-            return Some((value, ends.trailing_zeros() as usize / 8 + 1));
+            return Some((
+                join_sevens(word & (ends ^ (ends - 1))),
+                ends.trailing_zeros() as usize / 8 + 1,
+            ));
         }
     }
     let (value, length) = read_wide_varint(bytes)?;
     Some((value.try_into().ok()?, length))
 }
 
+/// The low seven bits of each byte, side by side.
+#[inline(always)]
+fn join_sevens(word: u64) -> u64 {
+    let word = word & 0x007f_007f_007f_007f | (word & 0x7f00_7f00_7f00_7f00) >> 1;
+    let word = word & 0x0000_3fff_0000_3fff | (word & 0x3fff_0000_3fff_0000) >> 2;
+    word & 0x0fff_ffff | word >> 32 << 28
+}
+
+/// A bit for each of 64 bytes that ends a varint.
+#[inline(always)]
+fn varint_ends(block: &[u8]) -> u64 {
+    // The product gathers the high bit of each of eight bytes into its top byte.
+    let eight = |bytes: &[u8; 8]| {
+        (!u64::from_le_bytes(*bytes) & CONTINUES).wrapping_mul(0x0002_0408_1020_4081) >> 56
+    };
+    block[..64].as_chunks().0.iter().rev().fold(0, |ends, bytes| ends << 8 | eight(bytes))
+}
+
+/// Finds the ends of a block of varints first, so that none waits for the length of the last.
 pub fn read_varints(bytes: &[u8], count: usize, out: &mut Vec<i64>) -> usize {
-    let mut used = 0;
-    for _ in 0..count {
+    let (mut used, start) = (0, out.len());
+    vectorized(
+        #[inline(always)]
+        || {
+            while out.len() - start + 64 <= count
+                && let Some(block) = bytes[used..].first_chunk::<72>()
+            {
+                let ends = varint_ends(block);
+                let near_end = [1, 2, 4].into_iter().fold(ends, |near, by| near | near >> by);
+                // Each varint must end within eight bytes.
+                if near_end.trailing_ones() < 64 - 7 {
+                    break;
+                }
+                let mut starts = ends << 1 | 1;
+                match ends {
+                    u64::MAX => extend_with(out, block[..64].iter(), |byte| (*byte).into()),
+                    _ => extend_with(out, 0..ends.count_ones(), |_| {
+                        let first = starts.trailing_zeros() as usize % 64;
+                        starts &= starts - 1;
+                        bytemuck::pod_read_unaligned(&block[first..first + 8])
+                    }),
+                }
+                used += 64 - ends.leading_zeros() as usize;
+            }
+            for slot in &mut out[start..] {
+                let ends = !*slot as u64 & CONTINUES;
+                *slot = unzigzag(join_sevens(*slot as u64 & (ends ^ ends.wrapping_sub(1))));
+            }
+        },
+    );
+    for _ in out.len() - start..count {
         let Some((value, length)) = read_varint(&bytes[used..]) else { break };
         out.push(unzigzag(value));
         used += length;

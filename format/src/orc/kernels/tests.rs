@@ -33,6 +33,9 @@ fn check_unpack<T: Lane>(bytes: &[u8], width: u32, then: Then, values: &[u64]) {
         Then::Unzigzag => T::wrap(unzigzag(*value)),
     });
     let plain: Vec<T> = plain.collect();
+    let mut done = 0;
+    let start = appended::<T>(|out| done = unpack_avx2(bytes, width, values.len(), then, out));
+    assert_eq!(start, plain[..done]);
     assert_eq!(appended::<T>(|out| unpack(bytes, width, values.len(), then, out)), plain);
     assert_eq!(appended::<T>(|out| portable::unpack(bytes, width, values.len(), then, out)), plain);
 }

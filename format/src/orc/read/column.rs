@@ -16,7 +16,7 @@ use super::decimal::Decimals;
 use super::input::{Input, Positions};
 use super::integers::{Format, Integers};
 use super::nested::Nested;
-use super::span::{Limits, Source, Span};
+use super::span::{Budget, Source, Span};
 use super::strings::{Strings, Test};
 use super::stripe::{Stripe, StripeFooter};
 use super::timestamp::Timestamps;
@@ -24,7 +24,7 @@ use crate::orc::Codec;
 use crate::orc::bits::Bits;
 use crate::orc::kernels::{Lane, map, spread};
 use crate::orc::proto::{self, encoding, stream};
-use crate::orc::schema::Column;
+use crate::orc::schema::{Column, kind};
 
 /// Opens streams, one column after another, and each column's in the order of its row index.
 pub struct Opener<'a> {
@@ -69,8 +69,7 @@ impl<'a> Opener<'a> {
             return Err(Error::unsupported(format!("encoding {} is unknown", self.encoding)));
         }
         let has_present = self.footer.stream(id, stream::PRESENT).is_some_and(|s| s.length > 0);
-        let is_struct = self.stripe.container.footer.types[id as usize].kind()
-            == crate::orc::schema::kind::STRUCT;
+        let is_struct = self.stripe.container.footer.types[id as usize].kind() == kind::STRUCT;
         if self.can_seek && (has_present || !is_struct) {
             self.index = self.stripe.row_index(id)?;
             self.can_seek = self.index.is_some();
@@ -214,13 +213,13 @@ impl Decoder {
         Ok(Box::new(Self { present, values, data_type: data_type.clone() }))
     }
 
-    pub fn read(&mut self, mut selection: Selection, limits: Limits) -> Result<ArrayRef> {
+    pub fn read(&mut self, mut selection: Selection, budget: &Budget) -> Result<ArrayRef> {
         if let Some(present) = &mut self.present {
             selection.narrow(present)?;
         }
         match &mut self.values {
-            Values::Nested(nested) => nested.read(selection, limits),
-            _ => self.read_leaf(selection, limits),
+            Values::Nested(nested) => nested.read(selection, budget),
+            _ => self.read_leaf(selection, budget),
         }
     }
 
@@ -235,7 +234,7 @@ impl Decoder {
         strings.test(&selection.spans, selection.valid.as_deref(), test)
     }
 
-    fn read_leaf(&mut self, selection: Selection, limits: Limits) -> Result<ArrayRef> {
+    fn read_leaf(&mut self, selection: Selection, budget: &Budget) -> Result<ArrayRef> {
         let (spans, valid, data_type) =
             (&*selection.spans, selection.valid.as_deref(), &self.data_type);
         let array = match &mut self.values {
@@ -258,11 +257,9 @@ impl Decoder {
                 primitive(timestamps.gather(spans, *precision)?, selection, data_type)?
             }
             Values::Strings(strings) => {
-                let entries = strings.gather(spans, valid, limits)?;
-                if let (DataType::FixedSizeBinary(width), Some(valid)) = (data_type, valid)
-                    && *width as usize * valid.len() > limits.bytes
-                {
-                    return Err(super::span::too_large());
+                let entries = strings.gather(spans, valid, budget)?;
+                if let (DataType::FixedSizeBinary(width), Some(valid)) = (data_type, valid) {
+                    budget.bytes.spend(*width as usize * (valid.len() - valid.count_ones()))?;
                 }
                 entries.into_array(selection.into_nulls())
             }

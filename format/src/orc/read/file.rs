@@ -1,5 +1,6 @@
 //! An open file: its schema, and what its tail says.
 
+use std::cell::OnceCell;
 use std::fmt;
 use std::sync::Arc;
 
@@ -45,7 +46,10 @@ impl OrcFile {
         let container = Arc::new(Container::open(file.clone(), options).map_err(named)?);
         let stored = match &container.footer.types[..] {
             [] => Type::Struct(Vec::new()),
-            types => schema::from_stored(types, &container).map_err(named)?,
+            types => {
+                let surveyor = Surveyor { container: &container, stripes: OnceCell::new() };
+                schema::from_stored(types, &surveyor).map_err(named)?
+            }
         };
         let is_wrapped = !matches!(stored, Type::Struct(_));
         let root =
@@ -133,16 +137,37 @@ fn stripes(container: &Arc<Container>) -> impl Iterator<Item = Arc<Stripe>> {
     (0..container.footer.stripes.len()).map(|number| Stripe::new(container, number, None))
 }
 
-impl Survey for Arc<Container> {
+struct Surveyor<'a> {
+    container: &'a Arc<Container>,
+    /// Kept so that each stripe's footer is parsed once, however many columns ask.
+    stripes: OnceCell<Vec<Arc<Stripe>>>,
+}
+
+impl Surveyor<'_> {
+    /// An opener at the column, for each stripe.
+    fn openers(&self, id: u32) -> impl Iterator<Item = Result<Opener<'_>>> {
+        self.stripes.get_or_init(|| stripes(self.container).collect()).iter().map(move |stripe| {
+            let mut opener = Opener::sequential(stripe)?;
+            opener.enter(id)?;
+            Ok(opener)
+        })
+    }
+}
+
+impl Survey for Surveyor<'_> {
     fn has_own_attributes(&self) -> bool {
-        self.is_own()
+        self.container.is_own()
     }
 
     /// Statistics settle it if they lie well within 1677 to 2262. Otherwise the values do.
     fn timestamp_precision(&self, id: u32) -> Result<Precision> {
         const SAFE_MILLIS: u64 = i64::MAX as u64 / 1_000_000 - 2 * 86_400_000;
-        let statistics =
-            self.footer.statistics.get(id as usize).filter(|_| self.writer_version > 0);
+        let statistics = self
+            .container
+            .footer
+            .statistics
+            .get(id as usize)
+            .filter(|_| self.container.writer_version > 0);
         let range = statistics.and_then(|bytes| {
             let range =
                 proto::decode::<proto::ColumnStatistics>(bytes.clone(), "").ok()?.timestamp?;
@@ -152,10 +177,8 @@ impl Survey for Arc<Container> {
         {
             return Ok(Precision::Nanos);
         }
-        for stripe in stripes(self) {
-            let mut opener = Opener::sequential(&stripe)?;
-            opener.enter(id)?;
-            if !Timestamps::open(&mut opener)?.fit_nanos()? {
+        for opener in self.openers(id) {
+            if !Timestamps::open(&mut opener?)?.fit_nanos()? {
                 return Ok(Precision::Micros);
             }
         }
@@ -165,10 +188,8 @@ impl Survey for Arc<Container> {
     /// Java's default, unless a value has more digits after the point.
     fn decimal_scale(&self, id: u32) -> Result<u8> {
         let (mut scale, mut run) = (10, Vec::new());
-        for stripe in stripes(self) {
-            let mut opener = Opener::sequential(&stripe)?;
-            opener.enter(id)?;
-            let mut scales: Integers<i32> = opener.integers(stream::SECONDARY, true);
+        for opener in self.openers(id) {
+            let mut scales: Integers<i32> = opener?.integers(stream::SECONDARY, true);
             while let count @ 1.. = scales.next_run_length()? {
                 run.clear();
                 scales.read(count, &mut run)?;

@@ -10,7 +10,7 @@ use skep_types::{Error, Result};
 
 use super::bytes::ByteRuns;
 use super::column::{Decoder, Opener, Selection, malformed};
-use super::span::{BLOCK_VALUES, Keep, Limits, Source, Span, kept, push_span, too_large};
+use super::span::{BLOCK_VALUES, Budget, Keep, Source, Span, kept, push_span};
 use super::strings::Lengths;
 use crate::orc::bits::Bits;
 use crate::orc::kernels::{compact, offsets, spread};
@@ -66,24 +66,24 @@ impl Nested {
         Ok(Decoder::nested(present, Self { shape, children }, data_type))
     }
 
-    pub fn read(&mut self, selection: Selection, limits: Limits) -> Result<ArrayRef> {
+    pub fn read(&mut self, selection: Selection, budget: &Budget) -> Result<ArrayRef> {
         let (spans, valid) = (&*selection.spans, selection.valid.as_deref());
         let (lengths, inner) = match &mut self.shape {
             Shape::Struct(_) => (Vec::new(), selection.borrowed()),
             Shape::List(lengths, _) | Shape::Map(lengths, ..) => {
-                let (lengths, spans) = lengths.gather(spans, valid, limits.elements)?;
+                let (lengths, spans) = lengths.gather(spans, valid, &budget.elements)?;
                 (lengths, Selection { spans: spans.into(), valid: None })
             }
             Shape::FixedList(lengths, _, size) => {
-                (Vec::new(), fixed_elements(lengths, *size, &selection, limits)?)
+                (Vec::new(), fixed_elements(lengths, *size, &selection, budget)?)
             }
             Shape::Union(tags, fields) => {
-                return read_union(tags, fields, &mut self.children, selection, limits);
+                return read_union(tags, fields, &mut self.children, selection, budget);
             }
         };
         let mut children = Vec::with_capacity(self.children.len());
         for child in &mut self.children {
-            children.push(child.read(inner.borrowed(), limits)?);
+            children.push(child.read(inner.borrowed(), budget)?);
         }
         self.assemble(&lengths, children, selection).map_err(malformed)
     }
@@ -124,17 +124,15 @@ fn fixed_elements(
     lengths: &mut Lengths,
     size: i32,
     selection: &Selection,
-    limits: Limits,
+    budget: &Budget,
 ) -> Result<Selection<'static>> {
-    let (lengths, spans) = lengths.gather(&selection.spans, None, limits.elements)?;
+    let (lengths, spans) = lengths.gather(&selection.spans, None, &budget.elements)?;
     if lengths.iter().any(|length| *length != size) {
         return Err(Error::corrupt("a list of a fixed size has another size"));
     }
     let mut slots = None;
     if let Some(valid) = &selection.valid {
-        if valid.len() * size as usize > limits.elements {
-            return Err(too_large());
-        }
+        budget.elements.spend((valid.len() - lengths.len()) * size as usize)?;
         let slots = slots.insert(Bits::default());
         (0..valid.len()).for_each(|row| slots.push_repeated(valid.get(row), size as usize));
     }
@@ -147,7 +145,7 @@ fn read_union(
     fields: &UnionFields,
     children: &mut [Box<Decoder>],
     selection: Selection,
-    limits: Limits,
+    budget: &Budget,
 ) -> Result<ArrayRef> {
     let (mut tags, spans) = gather_tags(source, &selection.spans, children.len())?;
     let mut first_valid = None;
@@ -164,7 +162,7 @@ fn read_union(
     let mut arrays = Vec::with_capacity(children.len());
     for (child, spans) in children.iter_mut().zip(spans) {
         arrays.push(
-            child.read(Selection { spans: spans.into(), valid: first_valid.take() }, limits)?,
+            child.read(Selection { spans: spans.into(), valid: first_valid.take() }, budget)?,
         );
     }
     let tags = bytemuck::cast_vec::<u8, i8>(tags).into();

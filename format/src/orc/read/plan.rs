@@ -26,8 +26,10 @@ const FOREIGN_BATCHES_PER_SPLIT: u64 = 4;
 /// Even a few rows cost a chunk for each group that they lie in.
 const MAX_SPLIT_GROUPS: usize = 64;
 
-/// A read of at most one part in this many of a file's rows caches its chunks.
+/// A read of at most one part in this many of a file's rows caches its chunks, unless the rows
+/// lie in so many groups that they would only push each other out.
 const SELECTIVE_SHARE: u64 = 16;
+const MAX_SELECTIVE_GROUPS: usize = 256;
 
 /// What to read from a file. The default is everything.
 #[derive(Clone, Debug)]
@@ -253,8 +255,10 @@ impl OrcFile {
         let row_count: u64 = splits.iter().map(Split::row_count).sum();
         let few_rows = (self.row_count() / SELECTIVE_SHARE)
             .max(self.container.footer.row_index_stride().into());
+        let group_count: usize = splits.iter().map(|split| split.groups.len()).sum();
+        let is_selective = row_count <= few_rows && group_count <= MAX_SELECTIVE_GROUPS;
         for split in &splits {
-            split.stripe.is_selective.get_or_init(|| row_count <= few_rows);
+            split.stripe.is_selective.get_or_init(|| is_selective);
         }
         Ok(splits)
     }

@@ -3,9 +3,12 @@
 //! A read is a list of spans. Each column turns the spans of its rows into the spans of its values,
 //! and of its children, so that what is not wanted is passed over at every level.
 
+use std::cell::Cell;
+
 use bytemuck::Pod;
 use skep_types::{Error, Result};
 
+use super::container::Container;
 use crate::orc::bits::Bits;
 use crate::orc::kernels::compact;
 
@@ -43,7 +46,7 @@ impl Span {
 }
 
 pub fn kept(spans: &[Span]) -> usize {
-    spans.iter().map(Span::kept).sum()
+    spans.iter().map(Span::kept).fold(0, usize::saturating_add)
 }
 
 /// Adds a span, as part of the last one if it can be.
@@ -128,18 +131,52 @@ pub fn with_capacity<T>(count: usize) -> Result<Vec<T>> {
 
 /// The only `InvalidInput` that decoding gives. The split answers it with fewer rows.
 pub fn too_large() -> Error {
-    Error::invalid("a value is too large to hold, so the file may be damaged")
+    Error::invalid("a row expands to more than can be held, so the file may be damaged")
 }
 
-/// The most bytes, and the most list elements, in one column of a batch.
-#[derive(Clone, Copy)]
-pub struct Limits {
-    pub bytes: usize,
-    pub elements: usize,
+/// The bytes of text, and the list elements, that the columns of a batch may still take.
+pub struct Budget {
+    pub bytes: Allowance,
+    pub elements: Allowance,
 }
 
-impl Limits {
-    pub const BATCH: Self = Self { bytes: 1 << 28, elements: 1 << 24 };
-    /// A batch of one row may have all that Arrow's offsets can reach.
-    pub const ROW: Self = Self { bytes: i32::MAX as usize, elements: i32::MAX as usize };
+impl Budget {
+    const BATCH_BYTES: usize = 1 << 28;
+    const BATCH_ELEMENTS: usize = 1 << 24;
+
+    fn new(bytes: usize, elements: usize) -> Self {
+        Self { bytes: Allowance(bytes.into()), elements: Allowance(elements.into()) }
+    }
+
+    pub fn for_batch() -> Self {
+        Self::new(Self::BATCH_BYTES, Self::BATCH_ELEMENTS)
+    }
+
+    /// For what cannot be cut smaller: one row, or a dictionary. Skep reads back whatever it wrote,
+    /// but another writer's small file that expands to gigabytes is taken for a bomb.
+    pub fn for_whole(container: &Container) -> Self {
+        const MAX_EXPANSION: usize = 64;
+        let plausible = match container.is_own() {
+            true => usize::MAX,
+            false => (container.file.size_bytes() as usize).saturating_mul(MAX_EXPANSION),
+        };
+        Self::new(plausible.max(Self::BATCH_BYTES), plausible.max(Self::BATCH_ELEMENTS))
+    }
+}
+
+pub struct Allowance(Cell<usize>);
+
+impl Allowance {
+    /// The most that one array can take, as Arrow's offsets have 32 bits.
+    pub fn left(&self) -> usize {
+        self.0.get().min(i32::MAX as usize)
+    }
+
+    pub fn spend(&self, amount: usize) -> Result<()> {
+        if amount > self.left() {
+            return Err(too_large());
+        }
+        self.0.set(self.0.get() - amount);
+        Ok(())
+    }
 }

@@ -12,7 +12,7 @@ use super::column::{Decoder, Selection};
 use super::cursor::Cursor;
 use super::piece::{Piece, kept, narrow, piece_of, positions};
 use super::plan::{Plan, Stage};
-use super::span::Limits;
+use super::span::Budget;
 use super::stripe::Stripe;
 use crate::orc::bits::Bits;
 use crate::orc::select::select;
@@ -63,7 +63,7 @@ impl Split {
             end_group: end_row.div_ceil(self.stripe.stride()) as usize,
             batch_rows: self.plan.batch_rows,
             batches_since_cut: 0,
-            limits: Limits::BATCH,
+
             cursors: HashMap::default(),
             split: self,
         }
@@ -77,15 +77,19 @@ enum Purpose {
     Codes,
 }
 
-/// Arrays that have just the rows of the current pieces, by position in the root.
-type Arrays = HashMap<usize, ArrayRef>;
+/// What one batch has decoded.
+struct Arrays {
+    /// By position in the root. Each has just the rows of the current pieces.
+    held: HashMap<usize, ArrayRef>,
+    budget: Budget,
+}
 
 struct Reader {
     split: Split,
     end_group: usize,
     batch_rows: usize,
     batches_since_cut: usize,
-    limits: Limits,
+
     /// By position in the root.
     cursors: HashMap<(usize, Purpose), Cursor>,
 }
@@ -98,8 +102,11 @@ impl Iterator for Reader {
             let unread = self.split.groups.clone();
             let pieces = self.take_pieces();
             let row_count = kept(&pieces);
-            self.limits = if row_count > 1 { Limits::BATCH } else { Limits::ROW };
-            match self.read_batch(pieces) {
+            let budget = match row_count {
+                1 => Budget::for_whole(&self.split.stripe.container),
+                _ => Budget::for_batch(),
+            };
+            match self.read_batch(pieces, budget) {
                 Ok(None) => {}
                 Ok(Some(batch)) => {
                     self.batches_since_cut += 1;
@@ -177,13 +184,13 @@ impl Reader {
         pieces: &[Piece],
         arrays: &mut Arrays,
     ) -> Result<ArrayRef> {
-        if let Some(array) = arrays.get(&position) {
+        if let Some(array) = arrays.held.get(&position) {
             return Ok(array.clone());
         }
-        let limits = self.limits;
-        let decode = |decoder: &mut Decoder, selection: Selection| decoder.read(selection, limits);
+        let decode =
+            |decoder: &mut Decoder, selection: Selection| decoder.read(selection, &arrays.budget);
         let array = self.read_field((position, Purpose::Values), pieces, decode)?;
-        arrays.insert(position, array.clone());
+        arrays.held.insert(position, array.clone());
         Ok(array)
     }
 
@@ -212,18 +219,22 @@ impl Reader {
         Ok(Bits::from(&evaluate(tested.collect::<Result<_>>()?)?))
     }
 
-    fn read_batch(&mut self, mut pieces: Vec<Piece>) -> Result<Option<RecordBatch>> {
+    fn read_batch(
+        &mut self,
+        mut pieces: Vec<Piece>,
+        budget: Budget,
+    ) -> Result<Option<RecordBatch>> {
         let plan = self.split.plan.clone();
-        let mut arrays = Arrays::default();
+        let mut arrays = Arrays { held: HashMap::default(), budget };
         for stage in if self.split.needs_testing { &plan.stages[..] } else { &[] } {
             if pieces.is_empty() {
                 break;
             }
             let passed = self.test(stage, &pieces, &mut arrays)?;
-            arrays.retain(|position, _| !stage.spent.contains(position));
+            arrays.held.retain(|position, _| !stage.spent.contains(position));
             if passed.count_ones() < passed.len() {
                 pieces = narrow(pieces, &passed);
-                for array in arrays.values_mut() {
+                for array in arrays.held.values_mut() {
                     *array = select(array, &passed)?;
                 }
             }

@@ -11,14 +11,11 @@ use super::column::Opener;
 use super::input::Input;
 use super::integers::Integers;
 use super::span::{
-    BLOCK_VALUES, Keep, Limits, Source, Span, kept, push_span, too_large, with_capacity,
+    Allowance, BLOCK_VALUES, Budget, Keep, Source, Span, kept, push_span, too_large, with_capacity,
 };
 use crate::orc::bits::Bits;
 use crate::orc::kernels::{Dictionary, Entries, PickError, compact, extremes, look_up, spread};
 use crate::orc::proto::stream;
-
-/// A dictionary takes eight bytes for each entry, even if the entries are empty.
-const MAX_DICTIONARY_ENTRIES: u32 = 1 << 26;
 
 /// A `LENGTH` stream.
 pub struct Lengths(pub Integers<i32>);
@@ -36,12 +33,12 @@ impl Lengths {
     }
 
     /// The lengths that `spans` keep, with a zero wherever `valid` is not set, and the spans of
-    /// what they measure, of which at most `limit` may be kept.
+    /// what they measure, whose kept part is taken from `allowance`.
     pub fn gather(
         &mut self,
         spans: &[Span],
         valid: Option<&Bits>,
-        limit: usize,
+        allowance: &Allowance,
     ) -> Result<(Vec<i32>, Vec<Span>)> {
         let mut lengths = with_capacity(kept(spans))?;
         let (mut inner, mut block) = (Vec::new(), Vec::new());
@@ -77,9 +74,7 @@ impl Lengths {
                 }
             }
         }
-        if kept(&inner) > limit {
-            return Err(too_large());
-        }
+        allowance.spend(kept(&inner))?;
         if let Some(valid) = valid {
             lengths = spread(&lengths, valid.words(), valid.len(), 0);
         }
@@ -100,9 +95,8 @@ impl Strings {
             return Ok(Self::Direct { bytes, lengths, is_text });
         };
         let dictionary = opener.stripe.part(Part::Dictionary(opener.id), || {
-            if entry_count > MAX_DICTIONARY_ENTRIES {
-                return Err(Error::corrupt("a dictionary claims too many entries"));
-            }
+            let budget = Budget::for_whole(&opener.stripe.container);
+            budget.elements.spend(entry_count as usize)?;
             let lengths =
                 Lengths(Integers::new(opener.whole(stream::LENGTH), opener.format(false)));
             let mut entries = Self::Direct {
@@ -110,7 +104,7 @@ impl Strings {
                 lengths,
                 is_text,
             };
-            let entries = entries.gather(&[Span::all(entry_count as usize)], None, Limits::ROW)?;
+            let entries = entries.gather(&[Span::all(entry_count as usize)], None, &budget)?;
             let dictionary = entries.into_dictionary();
             let size_bytes = dictionary.size_bytes();
             Ok((dictionary, size_bytes))
@@ -122,17 +116,20 @@ impl Strings {
         &mut self,
         spans: &[Span],
         valid: Option<&Bits>,
-        limits: Limits,
+        budget: &Budget,
     ) -> Result<Entries> {
         match self {
             Self::Direct { bytes, lengths, is_text } => {
-                let (lengths, spans) = lengths.gather(spans, valid, limits.bytes)?;
+                let (lengths, spans) = lengths.gather(spans, valid, &budget.bytes)?;
                 Entries::new(&lengths, gather_bytes(bytes, &spans)?, *is_text).ok_or_else(|| {
                     Error::corrupt("a string is not UTF-8; such a column must be written as binary")
                 })
             }
             Self::Coded { codes, dictionary } => {
-                dictionary.pick(codes.gather(spans)?, valid, limits.bytes).map_err(refusal)
+                let entries = dictionary.pick(codes.gather(spans)?, valid, budget.bytes.left());
+                let entries = entries.map_err(refusal)?;
+                budget.bytes.spend(entries.size_bytes())?;
+                Ok(entries)
             }
         }
     }

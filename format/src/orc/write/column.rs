@@ -1,5 +1,7 @@
 //! Encodes one column of a stripe, and those inside it: what all types share, and the nested types.
 
+use std::cmp::Reverse;
+
 use arrow::array::{Array, ArrayRef, AsArray, Int32Array};
 use arrow::compute::take;
 use prost::Message;
@@ -7,6 +9,7 @@ use skep_types::{Result, Type};
 
 use super::runs::write_bytes;
 use super::sink::Sink;
+use super::size::held_bytes;
 use super::statistics::{Statistics, Summary};
 use super::stream::StreamWriter;
 use super::stripe::Group;
@@ -124,11 +127,19 @@ pub fn encode_column(
     groups: Vec<Group>,
 ) -> Result<Vec<EncodedColumn>> {
     let (encoded, inner) = encode_level(encoder, column, groups)?;
-    let children = column.children().into_iter().zip(inner).collect();
-    let children =
-        encoder.pool.map(children, |(child, groups)| encode_column(encoder, child, groups));
+    let mut children: Vec<_> = column.children().into_iter().zip(inner).collect();
+    if encoder.pool.threads() > 1 {
+        // The largest go first, so that all threads finish at about the same time.
+        children.sort_by_cached_key(|(child, groups)| {
+            let pieces = groups.first().into_iter().flatten();
+            Reverse(pieces.map(|piece| held_bytes(piece, child.data_type)).sum::<usize>())
+        });
+    }
+    let encode = |(child, groups): (Column, _)| (child.id, encode_column(encoder, child, groups));
+    let mut children = encoder.pool.map(children, encode);
+    children.sort_unstable_by_key(|(id, _)| *id);
     let mut columns = vec![encoded];
-    for child in children {
+    for (_, child) in children {
         columns.extend(child?);
     }
     Ok(columns)

@@ -36,7 +36,7 @@ use self::stripe::{EncodedStripe, Group, Layout};
 use super::{Codec, proto};
 use crate::Task;
 
-/// Stripes being encoded at once. Each is parallel inside; the second covers the first one's tail.
+/// Stripes being encoded while the next one fills. Each is parallel inside.
 const STRIPES_IN_FLIGHT: usize = 2;
 
 /// Keeps every stream below 2 GB, and every index small, as other readers require.
@@ -144,9 +144,10 @@ impl OrcWriter {
         if self.encoding.is_empty() && (is_last || pool.threads() == 1) {
             return self.write_stripe(encode()?);
         }
-        let is_full = self.encoding.len() == STRIPES_IN_FLIGHT;
-        let oldest = self.encoding.pop_front_if(|_| is_full).map(Task::wait).transpose()?;
+        // Queued before the wait, so that the thread that ends the wait has its next stripe at once.
         self.encoding.push_back(pool.spawn(encode));
+        let is_full = self.encoding.len() > STRIPES_IN_FLIGHT;
+        let oldest = self.encoding.pop_front_if(|_| is_full).map(Task::wait).transpose()?;
         oldest.map_or(Ok(()), |stripe| self.write_stripe(stripe))
     }
 

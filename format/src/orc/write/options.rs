@@ -17,6 +17,7 @@ pub struct WriteOptions {
     /// The rows of a row group, which is the least that a reader can skip.
     pub row_group_rows: usize,
     /// The columns that get bloom filters, each as the names of the fields that lead to it.
+    /// A nested one stands for all inside it.
     pub bloom_filter_columns: Vec<Vec<String>>,
     /// The rate of false positives of those filters.
     pub bloom_filter_fpp: f64,
@@ -54,6 +55,8 @@ impl WriteOptions {
             match key.to_ascii_lowercase().as_str() {
                 "orc.compress" => options.codec = value.parse()?,
                 "orc.stripe.size" => options.stripe_bytes = number(key, value)?,
+                // Hive takes 0 for no index. Skep needs one, and it harms no reader.
+                "orc.row.index.stride" if value.trim() == "0" => {}
                 "orc.row.index.stride" => options.row_group_rows = number(key, value)?,
                 "orc.bloom.filter.fpp" => options.bloom_filter_fpp = number(key, value)?,
                 "orc.bloom.filter.columns" => {

@@ -37,17 +37,21 @@ impl Layout {
     pub fn new(root: Type, options: WriteOptions) -> Result<Self> {
         options.validate()?;
         let types = to_stored(&root)?;
-        let id = |path: &Vec<String>| {
-            let column = find(Column::root(&root, &types), path).ok_or_else(|| {
+        let named = |path: &Vec<String>| {
+            find(Column::root(&root, &types), path).ok_or_else(|| {
                 let name = path.join(".");
                 Error::invalid(format!(
                     "orc.bloom.filter.columns names `{name}`, which is not a column"
                 ))
-            });
-            column.map(|column| column.id)
+            })
         };
-        let bloom_filter_ids =
-            options.bloom_filter_columns.iter().map(id).collect::<Result<_>>()?;
+        let mut pending: Vec<Column> =
+            options.bloom_filter_columns.iter().map(named).collect::<Result<_>>()?;
+        let mut bloom_filter_ids = Vec::new();
+        while let Some(column) = pending.pop() {
+            bloom_filter_ids.push(column.id);
+            pending.extend(column.children());
+        }
         Ok(Self { root, types, options, bloom_filter_ids })
     }
 

@@ -4,7 +4,7 @@
 //! that entry, and any difference sends the batch to the hash table.
 
 use super::table::{HEAD_BYTES, Head, head, head_mask};
-use crate::orc::kernels::{extend_with, vectorized};
+use crate::orc::kernels::{extend_with, map, vectorized};
 use crate::orc::write::strings::Strings;
 
 const MAX_ENTRIES: usize = 64;
@@ -24,7 +24,11 @@ pub struct Shortlist {
     entries: [Entry; MAX_ENTRIES],
     /// No value has the length of an unused entry.
     lengths: [usize; MAX_ENTRIES],
+    /// For flags of one byte: each byte's code, or `UNLISTED`.
+    byte_codes: [u8; 256],
 }
+
+const UNLISTED: u8 = u8::MAX;
 
 static FIRST_WORD_MASKS: [u64; 64] = {
     let mut masks = [u64::MAX; 64];
@@ -51,7 +55,11 @@ impl Shortlist {
         let count = Some(values.len()).filter(|count| *count <= MAX_ENTRIES)?;
         let (mut entries, mut lengths) =
             ([Entry::default(); MAX_ENTRIES], [usize::MAX; MAX_ENTRIES]);
+        let mut byte_codes = [UNLISTED; 256];
         for (code, value) in values.enumerate() {
+            if let [byte] = value {
+                byte_codes[usize::from(*byte)] = code as u8;
+            }
             lengths[code] = Some(value.len()).filter(|length| *length <= HEAD_BYTES)?;
             entries[code] =
                 Entry { head: head(value, 0, value.len()), mask: head_mask(value.len()) };
@@ -63,12 +71,37 @@ impl Shortlist {
             let mut slots = [0; 1 << SLOT_BITS];
             (0..count).for_each(|code| slots[slot(code)] = code as u8);
             let is_perfect = (0..count).all(|code| usize::from(slots[slot(code)]) == code);
-            is_perfect.then(|| Box::new(Self { multiplier, slots, entries, lengths }))
+            is_perfect.then(|| Box::new(Self { multiplier, slots, entries, lengths, byte_codes }))
         })
+    }
+
+    /// The codes, if every value is one listed byte.
+    fn flag_codes(&self, strings: Strings) -> Option<Vec<u8>> {
+        let Strings { offsets, .. } = strings;
+        let are_bytes = strings.joined().len() + 1 == offsets.len()
+            && vectorized(
+                #[inline(always)]
+                || {
+                    offsets
+                        .iter()
+                        .zip(&offsets[1..])
+                        .fold(true, |all, (start, end)| all & (end - start == 1))
+                },
+            );
+        let codes =
+            are_bytes.then(|| map(strings.joined(), |byte| self.byte_codes[usize::from(byte)]))?;
+        memchr::memchr(UNLISTED, &codes).is_none().then_some(codes)
     }
 
     /// Appends the codes of the first values, and says how many: none if one is not listed.
     pub fn push_codes(&self, strings: Strings, codes: &mut Vec<i32>) -> usize {
+        if let Some(flags) = self.flag_codes(strings) {
+            vectorized(
+                #[inline(always)]
+                || extend_with(codes, flags.iter(), |code| (*code).into()),
+            );
+            return flags.len();
+        }
         let Strings { offsets, bytes } = strings;
         let starts = &offsets[..offsets.len() - 1];
         let count = starts.partition_point(|start| *start as usize + HEAD_BYTES <= bytes.len());
