@@ -1,6 +1,7 @@
 //! Compressed sets of row keys.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::io;
 use std::ops::RangeInclusive;
 
@@ -98,31 +99,52 @@ impl RowSet {
     }
 }
 
-impl FromIterator<RowKey> for RowSet {
-    fn from_iter<I: IntoIterator<Item = RowKey>>(keys: I) -> Self {
+impl Extend<RowKey> for RowSet {
+    fn extend<I: IntoIterator<Item = RowKey>>(&mut self, keys: I) {
         let mut keys: Vec<RowKey> = keys.into_iter().collect();
         keys.sort_unstable();
         keys.dedup();
-        let mut set = Self::default();
         for group in keys.chunk_by(|a, b| (a.write_id, a.bucket) == (b.write_id, b.bucket)) {
             let row_ids = RoaringTreemap::from_sorted_iter(group.iter().map(|key| key.row_id));
-            set.insert_group(group[0].write_id, group[0].bucket, row_ids.unwrap_or_default());
+            let row_ids = row_ids.unwrap_or_default();
+            match self.groups.entry((group[0].write_id, group[0].bucket)) {
+                Entry::Vacant(entry) => _ = entry.insert(row_ids),
+                Entry::Occupied(mut entry) => *entry.get_mut() |= row_ids,
+            }
         }
+    }
+}
+
+impl FromIterator<RowKey> for RowSet {
+    fn from_iter<I: IntoIterator<Item = RowKey>>(keys: I) -> Self {
+        let mut set = Self::default();
+        set.extend(keys);
         set
     }
 }
 
-/// The stored form: each bitmap in Roaring's portable format.
 #[derive(Serialize, Deserialize)]
-struct Stored(Vec<(WriteId, BucketField, serde_bytes::ByteBuf)>);
+struct Stored(Vec<(WriteId, BucketField, StoredIds)>);
+
+/// A bitmap's header alone takes 28 bytes, and most commits touch few rows of any one write.
+#[derive(Serialize, Deserialize)]
+enum StoredIds {
+    Listed(Vec<u64>),
+    /// In Roaring's portable format.
+    Bitmap(serde_bytes::ByteBuf),
+}
 
 impl From<RowSet> for Stored {
     fn from(set: RowSet) -> Self {
+        const MAX_LISTED: u64 = 16;
         let store = |((write_id, bucket), mut row_ids): (_, RoaringTreemap)| {
+            if row_ids.len() <= MAX_LISTED {
+                return (write_id, bucket, StoredIds::Listed(row_ids.iter().collect()));
+            }
             row_ids.optimize();
             let mut bytes = Vec::with_capacity(row_ids.serialized_size());
             row_ids.serialize_into(&mut bytes).expect("a Vec takes any write");
-            (write_id, bucket, bytes.into())
+            (write_id, bucket, StoredIds::Bitmap(bytes.into()))
         };
         Self(set.groups.into_iter().map(store).collect())
     }
@@ -133,8 +155,12 @@ impl TryFrom<Stored> for RowSet {
 
     fn try_from(stored: Stored) -> io::Result<Self> {
         let mut set = Self::default();
-        for (write_id, bucket, bytes) in stored.0 {
-            set.insert_group(write_id, bucket, RoaringTreemap::deserialize_from(&bytes[..])?);
+        for (write_id, bucket, row_ids) in stored.0 {
+            let row_ids = match row_ids {
+                StoredIds::Listed(row_ids) => row_ids.into_iter().collect(),
+                StoredIds::Bitmap(bytes) => RoaringTreemap::deserialize_from(&bytes[..])?,
+            };
+            set.insert_group(write_id, bucket, row_ids);
         }
         Ok(set)
     }

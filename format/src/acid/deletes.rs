@@ -43,7 +43,7 @@ pub fn read_delete_events(file: &Arc<OrcFile>) -> Result<Vec<(RowKey, WriteId)>>
 pub fn deleted_rows(file: &Arc<OrcFile>, visible: impl Fn(WriteId) -> bool) -> Result<RowSet> {
     let mut rows = RowSet::default();
     for_each_batch(file, |events| {
-        rows.add(&events.filter(|(_, deleter)| visible(*deleter)).map(|(key, _)| key).collect());
+        rows.extend(events.filter(|(_, deleter)| visible(*deleter)).map(|(key, _)| key));
     })?;
     Ok(rows)
 }
