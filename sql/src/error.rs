@@ -1,6 +1,7 @@
 //! Errors with a place, and the translation of the parser's and DataFusion's into Skep's.
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use datafusion::arrow::error::ArrowError;
@@ -98,6 +99,20 @@ impl From<ParserError> for SqlError {
     }
 }
 
+/// Turns a panic in a library into an error.
+pub(crate) fn without_panic<T>(work: impl FnOnce() -> T) -> Result<T, Error> {
+    catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str);
+        let message = message.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        Error::unsupported(format!("the statement hit a bug: {message}"))
+    })
+}
+
+/// `1 column`, or `2 columns`.
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 pub(crate) fn too_deep() -> Error {
     Error::invalid("the statement is nested too deeply; break it up with WITH or temporary tables")
 }
@@ -133,9 +148,27 @@ fn from_datafusion(error: &DataFusionError) -> SqlError {
             let source = Arc::new(std::io::Error::new(source.kind(), source.to_string()));
             Error::Io { action: "spill to disk".into(), source }.into()
         }
-        Cause::Plan(message) | Cause::Execution(message) => Error::invalid(message).into(),
+        Cause::Plan(message) => reworded(message).into(),
+        Cause::Execution(message) => Error::invalid(message).into(),
         Cause::Internal(message) => Error::invalid(first_line(message)).into(),
         other => Error::invalid(other.to_string()).into(),
+    }
+}
+
+/// The planner's commonest complaints, without the terms of its own workings.
+fn reworded(message: &str) -> Error {
+    let between = |start: &str, end: &str| Some(message.split_once(start)?.1.split_once(end)?.0);
+    if let Some(column) = between("column \"", "\" must appear in the GROUP BY") {
+        Error::invalid(format!(
+            "`{column}` must be in GROUP BY, or inside an aggregate such as max"
+        ))
+    } else if let Some(name) = between("Invalid function '", "'") {
+        let hint = suggestion(name, crate::functions::names().iter().map(String::as_str));
+        Error::NotFound(format!("there is no function `{name}`{hint}"))
+    } else if let Some(call) = between("given name and argument types '", "'") {
+        Error::invalid(format!("there is no {call}; check the arguments, or cast them"))
+    } else {
+        Error::invalid(message)
     }
 }
 
@@ -173,6 +206,9 @@ fn from_arrow(error: &ArrowError) -> SqlError {
         }
         ArrowError::DivideByZero => {
             "division by zero; divide by nullif(divisor, 0) to get NULL instead".into()
+        }
+        ArrowError::ComputeError(message) | ArrowError::InvalidArgumentError(message) => {
+            message.clone()
         }
         other => other.to_string(),
     };

@@ -177,7 +177,8 @@ fn from_java_pattern(java: &str) -> Result<String> {
                 _ => {
                     let letters = letter.to_string().repeat(count);
                     return plan_err!(
-                        "`{letters}` in the pattern '{java}' is not supported; write it like '{DEFAULT_PATTERN}.SSS'"
+                        "`{letters}` in the pattern '{java}' is not supported; \
+                         write it like '{DEFAULT_PATTERN}.SSS'"
                     );
                 }
             };

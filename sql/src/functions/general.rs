@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, AsArray, Int64Array, ListArray};
-use datafusion::arrow::datatypes::{DataType, Field};
-use datafusion::common::{Result, ScalarValue, plan_err};
-use datafusion::logical_expr::{Case, Expr, Operator, cast, lit, when};
+use datafusion::arrow::datatypes::{DataType, Field, Int64Type};
+use datafusion::common::{Result, plan_err};
+use datafusion::logical_expr::{Case, Expr, Operator, cast, lit};
 use skep::{BucketHash, Type, bucket_numbers, same_name, suggestion};
 
 use super::kernel::kernel;
@@ -168,9 +168,13 @@ pub(crate) fn element(owner: Typed, key: Typed) -> Result<Expr> {
             Ok(library("array_element", [found, lit(1_i64)]))
         }
         list if list.is_list() && (key.data_type.is_integer() || key.data_type.is_null()) => {
-            let index = key.cast(&DataType::Int64);
-            let from_one = when(index.clone().gt_eq(lit(0_i64)), index + lit(1_i64))
-                .otherwise(lit(ScalarValue::Int64(None)))?;
+            let from_one =
+                kernel("from_one", DataType::Int64, [key.cast(&DataType::Int64)], |keys| {
+                    let shift = |index: i64| index.checked_add(1).filter(|index| *index > 0);
+                    Ok(Arc::new(
+                        keys[0].as_primitive::<Int64Type>().unary_opt::<_, Int64Type>(shift),
+                    ))
+                });
             Ok(library("array_element", [owner.expr, from_one]))
         }
         other => {

@@ -89,7 +89,12 @@ macro_rules! row {
         [$table.name().database.as_str().into(), $table.name().table.as_str().into(), $($value.into()),*]
     };
     (in catalog $table:expr; $($value:expr),*) => {
-        [CATALOG.into(), $table.name().database.as_str().into(), $table.name().table.as_str().into(), $($value.into()),*]
+        [
+            CATALOG.into(),
+            $table.name().database.as_str().into(),
+            $table.name().table.as_str().into(),
+            $($value.into()),*
+        ]
     };
 }
 
@@ -129,7 +134,8 @@ fn columns(binder: &Binder) -> Result<RecordBatch> {
     for_tables(binder, names, |table| {
         let rows = (1..).zip(table.definition().columns()).map(|(position, column): (i64, _)| {
             let nullable = if column.nullable { "YES" } else { "NO" };
-            Ok(row![in catalog table; column.name.clone(), position, default_text(column)?, nullable, column.data_type.to_string(), column.comment.clone()])
+            Ok(row![in catalog table; column.name.clone(), position, default_text(column)?, nullable,
+                column.data_type.to_string(), column.comment.clone()])
         });
         rows.collect()
     })
@@ -175,7 +181,8 @@ fn key_columns(binder: &Binder) -> Result<RecordBatch> {
     for_tables(binder, names, |table| {
         let Some(key) = table.definition().primary_key() else { return Ok(Vec::new()) };
         let columns = (1_i64..).zip(table.definition().columns_by_id(&key.columns));
-        Ok(columns.map(|(position, column)| row![in catalog table; key.name.clone(), column.name.clone(), position]).collect())
+        let row = |(position, column): (i64, &skep::Column)| row![in catalog table; key.name.clone(), column.name.clone(), position];
+        Ok(columns.map(row).collect())
     })
 }
 

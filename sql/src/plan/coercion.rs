@@ -314,8 +314,9 @@ fn coerce_node(mut node: LogicalPlan, schema: &DFSchema) -> Result<LogicalPlan> 
         LogicalPlan::Values(values) => {
             // The planner has cast each value to its column's type, from which it must be freed.
             let is_demoted = |value: &Expr| {
-                matches!(value, Expr::Cast(cast)
-                if cast.field.data_type().is_decimal() && cast.expr.get_type(schema).is_ok_and(|t| t.is_floating()))
+                let Expr::Cast(cast) = value else { return false };
+                cast.field.data_type().is_decimal()
+                    && cast.expr.get_type(schema).is_ok_and(|from| from.is_floating())
             };
             let floats: Vec<_> = (0..values.schema.fields().len())
                 .filter(|at| values.values.iter().any(|row| is_demoted(&row[*at])))

@@ -7,6 +7,7 @@ use datafusion::common::ScalarValue;
 use parking_lot::Mutex;
 use skep::{CancelToken, Error, Result, Spool, same_name};
 
+use crate::error::counted;
 use crate::scan::{Origin, ScanOptions};
 use crate::session::Shared;
 use crate::settings::Settings;
@@ -80,7 +81,9 @@ impl Context {
         match self.positional.len() {
             given if given == used => Ok(()),
             given => Err(Error::invalid(format!(
-                "the statement has {used} positional parameter(s), but {given} value(s) were given"
+                "the statement has {}, but got {}",
+                counted(used, "positional parameter"),
+                counted(given, "value")
             ))),
         }
     }

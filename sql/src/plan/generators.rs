@@ -7,6 +7,7 @@ use datafusion::common::{
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, lit};
 
 use super::{Binder, aligned, type_name};
+use crate::error::counted;
 use crate::functions::{self, Call, Typed, field, library, positions, text};
 use crate::syntax::ast::{
     self, Ident, Join, JoinOperator, LateralView, TableAlias, TableFactor, TableWithJoins,
@@ -79,10 +80,10 @@ impl Generator<'_> {
         };
         if !names.is_empty() && names.len() != columns.len() {
             return plan_err!(
-                "{} gives {} column(s) here, but {} were named",
+                "{} gives {} here, but has {}",
                 self.name,
-                columns.len(),
-                names.len()
+                counted(columns.len(), "column"),
+                counted(names.len(), "name")
             );
         }
         columns.iter_mut().zip(names).for_each(|(column, name)| column.0 = name.name.value);

@@ -3,7 +3,7 @@
 //! Those rules depend on types, so every expression must have its final type when it is planned.
 
 use datafusion::arrow::datatypes::{DataType, Field};
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, Result, TableReference, field_not_found};
 use datafusion::logical_expr::planner::{
     ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr, RawScalarExpr,
@@ -11,11 +11,23 @@ use datafusion::logical_expr::planner::{
 use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, Operator, binary_expr};
 
 use super::Binder;
+use crate::error::{carried, too_deep};
 use crate::functions::{self, Call, Typed, arithmetic, element, field, text};
 use crate::syntax::ast::BinaryOperator;
 
 /// Wraps CASE and subqueries, whose types DataFusion would settle only after planning.
 pub(super) const TYPED: &str = "#typed";
+
+const MAX_GROWTH: usize = 10_000;
+
+fn node_count(expr: &Expr) -> usize {
+    let mut nodes = 0;
+    let _ = expr.apply(|_| {
+        nodes += 1;
+        Ok(TreeNodeRecursion::Continue)
+    });
+    nodes
+}
 
 /// Finds an expression's type.
 pub(crate) fn typed(expr: Expr, schema: &DFSchema) -> Result<Typed> {
@@ -94,7 +106,13 @@ impl ExprPlanner for Binder {
             input: schema,
             binder: self,
         };
-        functions::expand(&call).map(PlannerResult::Planned)
+        let expanded = functions::expand(&call)?;
+        // A recipe may use an argument several times, and nested calls of it then multiply.
+        let given: usize = call.arguments.iter().map(|argument| node_count(&argument.expr)).sum();
+        if node_count(&expanded) > given + MAX_GROWTH {
+            return Err(carried(too_deep()));
+        }
+        Ok(PlannerResult::Planned(expanded))
     }
 
     fn plan_field_access(

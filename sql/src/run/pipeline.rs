@@ -15,7 +15,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
 use skep::{Batches, CancelToken, Predicate, Result, Split, Warehouse};
 
-use crate::error::cause;
+use crate::error::{cause, without_panic};
 use crate::plan::compile;
 use crate::scan::Relation;
 
@@ -133,7 +133,8 @@ impl Pipeline {
             Split::new(split.row_count(), move || {
                 split.read().map(move |batch| {
                     cancel.check()?;
-                    pipeline.apply(batch?).map_err(cause)
+                    let batch = batch?;
+                    without_panic(|| pipeline.apply(batch))?.map_err(cause)
                 })
             })
         };

@@ -2,9 +2,9 @@
 
 mod calls;
 mod shared;
+mod temporary;
 mod transaction;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -16,7 +16,7 @@ use skep::{
 pub use calls::{Completions, Merge, MergeAction, MergeClause, MergeOn, MergeWhen};
 pub(crate) use shared::Shared;
 
-use crate::error::SqlResult;
+use crate::error::{SqlResult, without_panic};
 use crate::plan::{Binder, Context, with_stack_for};
 use crate::run::Work;
 use crate::settings::Settings;
@@ -271,16 +271,5 @@ impl Session {
 
 /// Runs `work` on this much SQL, and turns a panic in a library into an error.
 fn guarded<T>(text_bytes: usize, work: impl FnOnce() -> SqlResult<T>) -> SqlResult<T> {
-    let outcome = catch_unwind(AssertUnwindSafe(|| with_stack_for(text_bytes, work)));
-    outcome.unwrap_or_else(|panic| {
-        let message = panic
-            .downcast_ref::<String>()
-            .map(String::as_str)
-            .or(panic.downcast_ref::<&str>().copied());
-        Err(Error::unsupported(format!(
-            "the statement hit a bug: {}",
-            message.unwrap_or("no message")
-        ))
-        .into())
-    })
+    without_panic(|| with_stack_for(text_bytes, work))?
 }

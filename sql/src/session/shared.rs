@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, OnceLock};
 
-use skep::{IoContext, Result, Warehouse};
-use tempfile::TempDir;
+use skep::{Result, Warehouse};
 
+use super::temporary::Temporary;
 use crate::error::cause;
 use crate::run::{Executor, ResultsCache};
 
@@ -13,21 +13,6 @@ pub(crate) struct Shared {
     pub cache: ResultsCache,
     executor: OnceLock<Arc<Executor>>,
     temporary: OnceLock<Temporary>,
-}
-
-/// Temporary tables live in a warehouse of their own, which no other session can see.
-struct Temporary {
-    warehouse: Warehouse,
-    /// Declared last, so that it is removed after the warehouse has closed.
-    directory: Option<TempDir>,
-    process: u32,
-}
-
-impl Drop for Temporary {
-    fn drop(&mut self) {
-        // A forked child must leave its parent's tables alone.
-        std::mem::forget(self.directory.take_if(|_| std::process::id() != self.process));
-    }
 }
 
 impl Shared {
@@ -53,15 +38,7 @@ impl Shared {
         if let Some(warehouse) = self.temporary() {
             return Ok(warehouse);
         }
-        let parent = self.warehouse.spill_directory();
-        let directory = std::fs::create_dir_all(parent)
-            .and_then(|()| TempDir::with_prefix_in("skep-temporary-", parent))
-            .while_trying("make a directory in", parent)?;
-        let builder = Warehouse::builder()
-            .threads(self.warehouse.threads())
-            .memory_limit(self.warehouse.memory_limit() / 2);
-        let warehouse = builder.open(directory.path())?;
-        let made = Temporary { warehouse, directory: Some(directory), process: std::process::id() };
+        let made = Temporary::beside(&self.warehouse)?;
         Ok(&self.temporary.get_or_init(|| made).warehouse)
     }
 }

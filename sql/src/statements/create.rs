@@ -10,7 +10,7 @@ use super::assign::declared_default;
 use super::insert::selected;
 use super::{existing, is_view, unless_present};
 use crate::SqlError;
-use crate::error::SqlResult;
+use crate::error::{SqlResult, counted};
 use crate::plan::{Binder, POSITIONAL_VIEW};
 use crate::syntax::{ColumnSpec, CreateTable, CreateView, TableRef};
 
@@ -198,9 +198,9 @@ pub(super) fn view(binder: &Binder, txn: &mut Transaction, create: &CreateView) 
     let mut properties = create.properties.clone();
     if !create.columns.is_empty() {
         if create.columns.len() != columns.len() {
-            let (named, given) = (create.columns.len(), columns.len());
+            let (named, given) = (counted(create.columns.len(), "column"), columns.len());
             return Err(Error::invalid(format!(
-                "the view names {named} column(s), but its query gives {given}"
+                "the view names {named}, but its query gives {given}"
             ))
             .into());
         }

@@ -9,7 +9,7 @@ use skep::{
 use super::existing;
 use super::insert::selected;
 use super::partition::static_keys;
-use crate::error::SqlResult;
+use crate::error::{SqlResult, counted};
 use crate::plan::Binder;
 use crate::scan::Origin;
 use crate::syntax::{Copy, Load, TableRef};
@@ -42,7 +42,9 @@ pub(super) fn repair(
     for (verb, names) in [(new, report.unregistered), (gone, report.missing)] {
         if let Some(first) = names.first() {
             let more = if names.len() > 1 { ", …" } else { "" };
-            binder.context.note(format!("{verb} {} partition(s): {first}{more}", names.len()));
+            binder
+                .context
+                .note(format!("{verb} {}: {first}{more}", counted(names.len(), "partition")));
         }
     }
     Ok(())

@@ -11,7 +11,7 @@ use skep::{
 
 use super::assign::{Destination, batch, is_computed, is_computed_column, value_for};
 use super::partition::{matching_partitions, partition_filter, static_keys};
-use crate::error::SqlResult;
+use crate::error::{SqlResult, counted};
 use crate::plan::Binder;
 use crate::syntax::ast::{Expr, Parens, Query, SetExpr};
 use crate::syntax::{Insert, InsertMode};
@@ -30,7 +30,8 @@ pub(super) fn insert(
         .collect();
     let is_dynamic = fixed.len() < definition.partition_by.len();
     if is_dynamic && fixed.is_empty() && binder.context.settings.needs_static_partition() {
-        let message = "strict mode needs a static partition key; give one, or SET hive.exec.dynamic.partition.mode=nonstrict";
+        let message = "strict mode needs a static partition key; give one, \
+                       or SET hive.exec.dynamic.partition.mode=nonstrict";
         return Err(Error::invalid(message).into());
     }
     let scope = partition_filter(binder, &table, &insert.partition)?;
@@ -115,9 +116,9 @@ pub(super) fn check_width(table: &Table, columns: &[&Column], given: usize) -> S
         .map(|column| column.name.as_str())
         .chain((columns.len() > SHOWN).then_some("…"))
         .collect();
-    let (name, count, names) = (table.name(), columns.len(), names.join(", "));
+    let (name, count, names) = (table.name(), counted(columns.len(), "column"), names.join(", "));
     Err(Error::invalid(format!(
-        "`{name}` takes {count} column(s) here ({names}), but {given} were given; \
+        "`{name}` takes {count} here ({names}), but got {given}; \
          list the columns that you mean"
     ))
     .into())

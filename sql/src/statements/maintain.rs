@@ -10,7 +10,7 @@ use skep::{
 use super::files;
 use super::insert::selected;
 use super::partition::{matching_partitions, partition_filter};
-use crate::error::SqlResult;
+use crate::error::{SqlResult, counted};
 use crate::inspect::vacuumed_files;
 use crate::plan::Binder;
 use crate::scan::Origin;
@@ -56,8 +56,8 @@ pub(crate) fn maintain(
             if dry_run {
                 return Ok(Rows::ready(&context, vacuumed_files(&vacuumed)?).into());
             }
-            let (count, oldest) = (vacuumed.files.len(), vacuumed.oldest_version);
-            context.note(format!("removed {count} file(s); the oldest version kept is {oldest}"));
+            let (count, oldest) = (counted(vacuumed.files.len(), "file"), vacuumed.oldest_version);
+            context.note(format!("removed {count}; the oldest version kept is {oldest}"));
         }
         Maintenance::Compact { major, .. } => {
             let kind = if major { CompactionKind::Major } else { CompactionKind::Minor };

@@ -46,6 +46,12 @@ fn deep_statements_work_up_to_a_limit_and_are_refused_beyond_it() {
 }
 
 #[test]
+fn calls_that_repeat_their_arguments_cannot_multiply_without_end() {
+    let sql = format!("SELECT {}1{}", "locate('a', 'a', ".repeat(40), ")".repeat(40));
+    assert!(session("").execute(&sql).unwrap_err().to_string().contains("nested too deeply"));
+}
+
+#[test]
 fn long_conditions_are_not_deep() {
     let mut session = session("CREATE TABLE t AS SELECT value AS a FROM range(3000)");
     let terms: Vec<_> = (0..2000).map(|n| format!("a = {n}")).collect();

@@ -17,6 +17,22 @@ fn a_result_keeps_its_snapshot_and_outlives_its_session() {
 }
 
 #[test]
+fn temporary_tables_leave_no_files() {
+    let directory = tempfile::tempdir().unwrap();
+    let warehouse = skep::Warehouse::open(directory.path()).unwrap();
+    let left = || std::fs::read_dir(warehouse.spill_directory()).unwrap().count();
+    std::fs::create_dir_all(warehouse.spill_directory().join("skep-temporary-of-a-dead-process/t"))
+        .unwrap();
+    let mut sessions = [(); 2].map(|()| skep_sql::Session::new(warehouse.clone()));
+    for session in &mut sessions {
+        session.execute("CREATE TEMPORARY TABLE t AS SELECT 1").unwrap();
+    }
+    assert_eq!(left(), 2);
+    drop(sessions);
+    assert_eq!(left(), 0);
+}
+
+#[test]
 fn errors_point_into_the_script() {
     let mut session = session("CREATE TABLE t (a INT)");
     let cases = [
