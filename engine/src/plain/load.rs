@@ -209,11 +209,22 @@ impl Source {
         let in_file: Vec<&Column> =
             definition.columns().filter(|column| value_of(column).is_none()).collect();
         let (format, mut note) = (DataFile::format_of(&*file)?, None);
+        let mut text_positions = Vec::from_iter(0..in_file.len());
         let data = match format {
             FileFormat::Orc => DataFile::orc(file)?,
             FileFormat::Parquet => DataFile::parquet(file)?,
             FileFormat::Text | FileFormat::OpenCsv => {
-                let text = open_text(table, file, &in_file, known.contains(&None))?;
+                let open = |columns: &[&Column]| {
+                    open_text(table, file.clone(), columns, known.contains(&None))
+                };
+                let mut text = open(&in_file)?;
+                if let Some(order) = text.header_order()?.filter(|order| !order.is_sorted()) {
+                    text = open(&order.iter().map(|column| in_file[*column]).collect::<Vec<_>>())?;
+                    order
+                        .iter()
+                        .enumerate()
+                        .for_each(|(cell, column)| text_positions[*column] = cell);
+                }
                 note = text.starts_with_its_names()?.then(|| {
                     format!(
                         "`{}`: its first row looks like a header, but was loaded as data; to leave such \
@@ -224,8 +235,9 @@ impl Source {
                 DataFile::Text(text)
             }
         };
+        let is_in_order = text_positions.is_sorted();
         let found = match data {
-            DataFile::Text(_) => (0..in_file.len()).collect(),
+            DataFile::Text(_) => text_positions,
             _ => positions(definition, &in_file, data.fields()),
         };
         let is_stray = |(at, field): &(usize, &Field)| {
@@ -259,6 +271,7 @@ impl Source {
         let own_format = file_format(definition)
             .map(|own| if own == FileFormat::OpenCsv { FileFormat::Text } else { own });
         let fits_as_it_is = own_format == Some(format)
+            && is_in_order
             && definition.bucketing.is_none()
             && definition.file_columns().all(|column| !column.dropped);
         Ok(Self { fits_as_it_is, splits, note })

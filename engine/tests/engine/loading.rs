@@ -142,3 +142,15 @@ fn likely_mistakes_are_pointed_out() {
     .unwrap();
     assert_refused(load(&warehouse, moving(incoming.path())), "has a column `v`");
 }
+
+#[test]
+fn a_header_that_names_the_columns_in_another_order_is_followed() {
+    for definition in [managed(), pairs_table()] {
+        let ((_directory, warehouse), incoming) = (on_disk(), tempfile::tempdir().unwrap());
+        create(&warehouse, "t", definition.with_property("skip.header.line.count", "1"));
+        put(incoming.path().join("a.csv"), "V,k\n10,1\n");
+        put(incoming.path().join("b.csv"), "key,value\n2,20\n");
+        load(&warehouse, moving(incoming.path())).unwrap();
+        assert_eq!(read(&warehouse, "t"), [(1, 10), (2, 20)]);
+    }
+}

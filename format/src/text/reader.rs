@@ -1,17 +1,18 @@
 //! Reads a text file as batches, and says where it is wrong.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::filter_record_batch;
 use arrow::compute::kernels::zip::zip;
 use skep_storage::ReadFile;
-use skep_types::{Error, Field, Result, Type, Value, arrow_schema, same_name};
+use skep_types::{Error, Field, Result, Type, Value, arrow_schema, fold_name};
 
 use super::block::Block;
 use super::chunks::{BatchIterator, Body, Chunk, Framing};
 use super::column::ColumnParser;
-use super::csv::{Head, Row};
+use super::csv::Head;
 use super::format::{COMMON_DELIMITERS, OnError, Spelling, TextFormat, show_cell};
 use super::moment::{DateOrder, Moment};
 use super::number::{Marks, Parts, respell};
@@ -81,13 +82,27 @@ impl TextFile {
 
     /// Whether the first row is the names of the columns, and so is hardly meant as data.
     pub fn starts_with_its_names(&self) -> Result<bool> {
-        let rows = Head::read(&self.body.source, self.body.start)?.rows(self.format.syntax);
-        let is_name = |cell: &Vec<u8>| {
-            let text = String::from_utf8_lossy(cell).trim().replace(' ', "_");
-            self.fields.iter().any(|field| same_name(&text, &field.name))
-        };
-        let names = |row: &Row| row.cells.iter().filter(|cell| is_name(cell)).count();
-        Ok(rows.first().is_some_and(|row| 2 * names(row) > self.fields.len()))
+        let named = self.fields_named_at(self.body.start)?;
+        Ok(2 * named.iter().flatten().count() > self.fields.len())
+    }
+
+    /// The position of the field that each cell of the header names, if it names each of them once.
+    pub fn header_order(&self) -> Result<Option<Vec<usize>>> {
+        let Some(above) = self.format.header_lines.checked_sub(1) else { return Ok(None) };
+        let named = self.fields_named_at(self.body.source.after_lines(above)?)?;
+        let order: Vec<usize> = named.into_iter().map_while(|position| position).collect();
+        let mut sorted = order.clone();
+        sorted.sort_unstable();
+        Ok(sorted.into_iter().eq(0..self.fields.len()).then_some(order))
+    }
+
+    /// For each cell of the row at `offset`, the field whose name it is.
+    fn fields_named_at(&self, offset: u64) -> Result<Vec<Option<usize>>> {
+        let rows = Head::read(&self.body.source, offset)?.rows(self.format.syntax);
+        let positions: HashMap<_, _> =
+            self.fields.iter().map(|field| as_name(field.name.as_bytes())).zip(0..).collect();
+        let position = |cell: &Vec<u8>| positions.get(&as_name(cell)).copied();
+        Ok(rows.iter().take(1).flat_map(|row| &row.cells).map(position).collect())
     }
 
     /// The rows, with the fields at `columns`, in order.
@@ -163,9 +178,12 @@ impl TextFile {
                 "name the file's encoding in the table property 'serialization.encoding'",
                 "name the file's encoding, as in encoding => 'windows-1252'",
             )
-        } else if is_first_row && is_word && block.has_only_words(self.fields.len()) {
+        } else if as_name(text) == as_name(name.as_bytes())
+            || is_first_row && is_word && block.has_only_words(self.fields.len())
+        {
             format.remedy(
-                "if this line is a header, set the table property 'skip.header.line.count'='1'",
+                "if this line is a header, set the table property 'skip.header.line.count' to its \
+                 line number, as in 'skip.header.line.count'='1'",
                 "if this line is a header, give header => true",
             )
         } else if !is_date(None) && orders.into_iter().any(is_date) {
@@ -190,4 +208,9 @@ impl TextFile {
         let (number, shown) = (column + 1, show_cell(text));
         Error::invalid(format!("{place}, column {number} (`{name}`): {shown} {problem}; {remedy}"))
     }
+}
+
+/// A header's cell as the name of a column would be compared.
+fn as_name(cell: &[u8]) -> String {
+    fold_name(String::from_utf8_lossy(cell).trim()).replace(' ', "_")
 }
