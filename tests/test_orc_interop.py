@@ -121,7 +121,8 @@ def table():
 def assert_same(actual, expected):
     assert actual.column_names == expected.column_names
     assert actual.num_rows == expected.num_rows
-    for name, ours, theirs in zip(actual.column_names, actual.columns, expected.columns):
+    for name in actual.column_names:
+        ours, theirs = actual[name], expected[name]
         if "union" not in str(ours.type):
             theirs = theirs.cast(ours.type)
         # NaN is unequal to itself, and unions are sparse on one side; their spellings agree.
@@ -233,4 +234,4 @@ def test_corpus_files_have_the_values_that_the_cpp_library_gives(skep, entry):
         columns = [column.cast(pa.int64()).to_pylist() for column in skep.read(path).columns]
         with path.open("rb") as file:
             rows = list(pyorc.Reader(file, converters={pyorc.TypeKind.TIMESTAMP: Micros}))
-        assert list(zip(*columns)) == rows
+        assert list(zip(*columns, strict=True)) == rows

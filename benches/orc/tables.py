@@ -1,6 +1,7 @@
 """The tables that the ORC benchmark writes and reads."""
 
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -70,4 +71,8 @@ def wide(_: Path, rows: int = 50_000) -> pa.Table:
     return pa.table({f"c{n}": rng.integers(0, 2 + n**2, rows) for n in range(1000)})
 
 
-TABLES = {"lineitem": lineitem, "events": events, "wide": wide}
+TABLES: dict[str, Callable[[Path], pa.Table]] = {
+    "lineitem": lineitem,
+    "events": events,
+    "wide": wide,
+}
