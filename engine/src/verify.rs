@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use skep_format::Batches;
 use skep_format::acid::{InlinePayload, read_delete_events};
-use skep_format::hive::{DirectoryName, partition_path};
+use skep_format::hive::{DirectoryKind, DirectoryName, parse_bucket_file_name, partition_path};
 use skep_format::index::{KeyList, Run};
 use skep_storage::ScratchFile;
 use skep_table::{Store, StoredFile, TableView, Within, scan_of};
@@ -264,15 +264,21 @@ fn strays(view: &TableView) -> Result<Vec<PathBuf>> {
         let directory = view.directory().join(partition_path(&partition.name));
         for entry in storage.list(&directory)?.into_iter().filter(|entry| entry.is_dir) {
             if let Ok(Some(name)) = DirectoryName::parse(&entry.name) {
-                named.push((directory.join(entry.name), name.high));
+                named.push((directory.join(entry.name), name));
             }
         }
     }
     // A record comes before its directory and goes after it, so it is read between two looks.
     let (accounted, mut strays) =
         (view.store.catalog.accounted_write_ids(view.entry.id)?, Vec::new());
-    for (path, _) in named.into_iter().filter(|(_, high)| !accounted.contains(high)) {
-        strays.extend(storage.stat(&path)?.map(|_| path));
+    for (path, name) in named.into_iter().filter(|(_, name)| !accounted.contains(&name.high)) {
+        // A stranger's file keeps a cleaned directory in place, which then misleads nobody.
+        let hides_rows = name.kind == DirectoryKind::Base && accounted.last() < Some(&name.high);
+        let has_rows =
+            storage.list(&path)?.iter().any(|entry| parse_bucket_file_name(&entry.name).is_some());
+        if has_rows || hides_rows && storage.stat(&path)?.is_some() {
+            strays.push(path);
+        }
     }
     Ok(strays)
 }

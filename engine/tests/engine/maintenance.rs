@@ -292,6 +292,7 @@ fn cleaning_removes_only_what_is_skeps_and_dead_under_any_path() {
             .unwrap();
 
         assert!(read(&warehouse, "t").into_iter().eq(large(0).skip(2)));
+        assert_sound(&warehouse);
         assert_eq!(directories(&warehouse), ["notes.txt", "v=0", "v=1"]);
         assert_eq!(names_in(warehouse.path().join("t/v=1")), ["base_0000003"]);
         warehouse.transact(|txn| txn.drop_table("t")).unwrap();
