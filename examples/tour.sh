@@ -20,7 +20,7 @@ fleet() {
 heading "1. Load the 3,322 planes that flew out of New York in 2013"
 sql "CREATE TABLE planes (
         tailnum STRING PRIMARY KEY, year INT, manufacturer STRING, model STRING, seats INT
-      ) CLUSTERED BY (tailnum) INTO 4 BUCKETS"
+      ) CLUSTERED BY (tailnum) INTO 4 BUCKETS TBLPROPERTIES ('no_auto_compaction'='true')"
 sql "INSERT INTO planes
       SELECT tailnum, year, manufacturer, model, seats FROM read_csv('planes.csv')" | tee load.log
 loaded=$(sed -n 's/.*, version \([0-9]*\) .*/\1/p' load.log)
@@ -39,7 +39,7 @@ files
 heading "4. Every commit is a snapshot. Ask for the table as it was loaded"
 fleet "planes VERSION AS OF $loaded"
 
-heading "5. Compact. Skep does this by itself as a table grows, but it can be asked"
+heading "5. Compact. Without no_auto_compaction, Skep would have done this by itself"
 sql "ALTER TABLE planes COMPACT 'major' AND WAIT"
 files
 

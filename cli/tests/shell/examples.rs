@@ -42,6 +42,8 @@ fn the_tour() {
         &["| BOEING | 1516 | 263109 | | AIRBUS | 729 | 148011 |", "AS OF", loaded],
     );
     assert_in_order(compacted, &["base_0000003/", buckets, "| 3072 | 3322 |"]);
+    assert_in_order(history, &["250 rows deleted", "delete_delta_0000003_"]);
+    assert!(!history.contains("base_"), "{history}");
     assert!(!compacted.contains("delta_"), "{compacted}");
 }
 
