@@ -13,6 +13,7 @@ mod prepare;
 mod relations;
 mod set_operations;
 mod table_functions;
+mod using;
 
 use std::sync::{Arc, LazyLock};
 

@@ -10,6 +10,7 @@ use skep::{Error, Precision, Type, fold_name};
 use super::generators::{is_generator, lateral_join};
 use super::names::{DUPLICATE, Spellings};
 use super::operators::TYPED;
+use super::using::shared_columns;
 use crate::SqlError;
 use crate::error::{SqlResult, too_deep};
 use crate::scan::{ROW_ID, ROW_PARTITION};
@@ -45,6 +46,8 @@ struct Preparer<'a> {
     /// For each query that is being visited, whether it mentions a row id.
     mentions_row_id: Vec<bool>,
     common_tables: HashSet<String>,
+    /// For each query and select that is being visited, the bare names to qualify in it.
+    shared_columns: Vec<Vec<[Ident; 2]>>,
 }
 
 type Flow = ControlFlow<Box<SqlError>>;
@@ -59,8 +62,15 @@ fn refuse(what: &str, remedy: &str) -> SqlResult<()> {
 
 impl<'a> Preparer<'a> {
     fn new(spellings: &'a mut Spellings) -> Self {
-        let (mentions_row_id, common_tables) = Default::default();
-        Self { spellings, is_outermost: false, depth: 0, mentions_row_id, common_tables }
+        let (mentions_row_id, common_tables, shared_columns) = Default::default();
+        Self {
+            spellings,
+            is_outermost: false,
+            depth: 0,
+            mentions_row_id,
+            common_tables,
+            shared_columns,
+        }
     }
 
     fn enter_query(&mut self, query: &mut Query) -> SqlResult<()> {
@@ -229,11 +239,23 @@ impl VisitorMut for Preparer<'_> {
     type Break = Box<SqlError>;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> Flow {
+        self.shared_columns.push(Vec::new());
         flow(self.enter_query(query))
     }
 
     fn post_visit_query(&mut self, query: &mut Query) -> Flow {
+        self.shared_columns.pop();
         flow(self.leave_query(query))
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> Flow {
+        self.shared_columns.push(shared_columns(select));
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_select(&mut self, _: &mut Select) -> Flow {
+        self.shared_columns.pop();
+        ControlFlow::Continue(())
     }
 
     fn pre_visit_table_factor(&mut self, relation: &mut TableFactor) -> Flow {
@@ -266,6 +288,11 @@ impl VisitorMut for Preparer<'_> {
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> Flow {
         self.depth -= 1;
+        if let (Expr::Identifier(name), Some(shared)) = (&*expr, self.shared_columns.last())
+            && let Some(qualified) = shared.iter().find(|[_, column]| column.value == name.value)
+        {
+            *expr = Expr::CompoundIdentifier(qualified.to_vec());
+        }
         if matches!(expr, Expr::Case { .. } | Expr::Subquery(_)) {
             *expr = call(TYPED, [take(expr)]);
         }
