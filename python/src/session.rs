@@ -22,6 +22,14 @@ use crate::write::{App, Writer, Written};
 /// A table's database and name.
 pub type Name = (String, String);
 
+/// Only SQL sees a temporary table, so any other call would reach the table that it hides.
+pub fn refuse_temporary(session: &skep_sql::Session, name: &TableName) -> Result<()> {
+    if session.is_temporary(name)? {
+        return Err(Error::unsupported(format!("`{name}` is a temporary table; use it in sql()")));
+    }
+    Ok(())
+}
+
 /// Bound values, by position or by name.
 #[derive(Default)]
 pub struct Parameters {
@@ -199,6 +207,7 @@ impl Session {
     ) -> Fallible<TableState> {
         self.scope()?.run(py, |session, _| {
             let name = TableName::new(database.as_deref().unwrap_or(session.database()), name);
+            refuse_temporary(session, &name)?;
             let time = micros.and_then(DateTime::from_timestamp_micros);
             let then = time.map(|time| session.warehouse().version_at(time)).transpose()?;
             let version = version.map(Version).or(then);

@@ -18,7 +18,7 @@ use crate::error::{Failure, Fallible};
 use crate::from_python::Object;
 use crate::progress::Meter;
 use crate::ragged::Ragged;
-use crate::session::{Parameters, Session};
+use crate::session::{Parameters, Session, refuse_temporary};
 
 /// An application's id and version, for a write that must happen exactly once.
 pub type App = Option<(String, i64)>;
@@ -181,6 +181,7 @@ impl Writer {
     ) -> Fallible<Written> {
         let scope = self.session.get().scope()?;
         scope.run(py, move |session, cancel| {
+            refuse_temporary(session, &self.name)?;
             let (name, meter, reader) = (&self.name, &scope.display().meter(), session.fork());
             if !session.in_transaction() {
                 input.keep_for_retries(session.warehouse());
@@ -214,6 +215,7 @@ impl Writer {
     ) -> Fallible<Written> {
         let (scope, parameters) = (self.session.get().scope()?, Parameters::new(parameters)?);
         scope.run(py, |session, cancel| {
+            refuse_temporary(session, &self.name)?;
             let meter = scope.display().meter();
             let inputs = parameters.inputs(self.app.clone(), cancel, Some(&meter));
             Ok(Written::from(&statement(session, inputs)?))

@@ -74,6 +74,21 @@ def test_a_script_gives_its_last_result_and_keeps_its_database(db):
     assert db.table("t").count() == 1
 
 
+def test_a_view_reads_as_a_table(db, stock):
+    db.sql("CREATE VIEW doubled AS SELECT n * 2 AS n FROM stock")
+    assert db.table("doubled").scan("n", "n > 20").fetchall() == [(40,)]
+
+
+def test_no_call_reaches_behind_a_temporary_table(db, stock):
+    db.sql("CREATE TEMPORARY TABLE stock AS SELECT 7 AS id")
+    assert db.sql("SELECT id FROM stock").fetchall() == [(7,)]
+    for call in [stock.count, stock.delete, lambda: stock.overwrite([])]:
+        with pytest.raises(skep.UnsupportedError, match="temporary"):
+            call()
+    db.sql("DROP TABLE stock")
+    assert stock.count() == 3
+
+
 def test_a_failure_while_reading_has_its_own_class(db, stock):
     result = db.sql("SELECT CAST(name AS INT) FROM stock")
     for read in [result.fetchall, result.to_arrow, result.to_polars, result.to_batches().read_all]:

@@ -62,6 +62,11 @@ impl Session {
             .map_or_else(|| self.warehouse().snapshot(), |txn| Ok(txn.snapshot()))
     }
 
+    /// Whether `name` means a temporary table, which [`snapshot`](Self::snapshot) does not show.
+    pub fn is_temporary(&self, name: &skep::TableName) -> Result<bool> {
+        Ok(self.temporary_snapshot()?.is_some_and(|snapshot| snapshot.table(name).is_ok()))
+    }
+
     fn temporary_snapshot(&self) -> Result<Option<Snapshot>> {
         match &self.temporary_transaction {
             Some(txn) => Ok(Some(txn.snapshot())),
