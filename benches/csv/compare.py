@@ -46,10 +46,7 @@ def run(*command: str | Path) -> tuple[list[str], float]:
 
 
 def disk_mb(directory: Path) -> float:
-    return (
-        sum(path.stat().st_size for path in directory.rglob("*") if path.is_file())
-        / 1e6
-    )
+    return sum(path.stat().st_size for path in directory.rglob("*") if path.is_file()) / 1e6
 
 
 def load_skep(skep: Path, statement: str, directory: Path) -> Load:
@@ -88,15 +85,11 @@ def main() -> None:
     if len(answers) > 1:
         sys.exit(f"the answers differ: {answers}")
 
-    print(
-        f"{arguments.csv.stat().st_size / 1e6:.0f} MB of text, {os.cpu_count()} cores\n"
-    )
+    print(f"{arguments.csv.stat().st_size / 1e6:.0f} MB of text, {os.cpu_count()} cores\n")
     print("| | Load, s | Peak memory, MB | On disk, MB |\n|---|--:|--:|--:|")
     for name, runs in loads.items():
         best = min(runs)
-        print(
-            f"| {name} | {best.seconds:.2f} | {best.peak_mb:.0f} | {best.disk_mb:.0f} |"
-        )
+        print(f"| {name} | {best.seconds:.2f} | {best.peak_mb:.0f} | {best.disk_mb:.0f} |")
 
 
 if __name__ == "__main__":
