@@ -75,7 +75,7 @@ macro_rules! features {
 
 features! {
     alter arithmetic files filters functions history inspect insert merge names queries refusals
-    tables transactions update_delete
+    subquery_sources tables transactions update_delete
 }
 
 macro_rules! anomalies {
