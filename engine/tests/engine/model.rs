@@ -165,6 +165,16 @@ impl Model {
         }
     }
 
+    /// The directories of a closed warehouse give the same rows with no help from the catalog.
+    fn check_by_hives_rules(&self, warehouse: &Warehouse) {
+        let directory = warehouse.path().join("t");
+        if names_in(&directory).is_empty() {
+            return assert_eq!(self.rows, []);
+        }
+        let found = FileSource::acid(warehouse, directory, None).unwrap();
+        assert_eq!(shown(found.read().unwrap()), shown([Ok(batch(&self.rows))]));
+    }
+
     fn check(&self, snapshot: &Snapshot, random: &mut Generator) {
         let (table, mut rows) = (snapshot.table("t").unwrap(), self.rows.clone());
         rows.sort_unstable();
@@ -223,9 +233,10 @@ fn run(random: &mut Generator) {
                 before.check(&held, random);
             }
         }
-        if random.below(6) == 0 {
+        if random.below(4) == 0 {
             warehouse.close().unwrap();
             warehouse = reopen(directory.path());
+            model.check_by_hives_rules(&warehouse);
         }
         model.check(&warehouse.snapshot().unwrap(), random);
     }

@@ -50,6 +50,25 @@ impl EventFile {
     }
 }
 
+fn unwritten(
+    partition: Option<String>,
+    kind: FileKind,
+    (low, high): (WriteId, WriteId),
+    path: String,
+) -> FileEntry {
+    FileEntry {
+        id: None,
+        partition,
+        kind,
+        low,
+        high,
+        path,
+        row_count: 0,
+        size_bytes: 0,
+        tail_crc: 0,
+    }
+}
+
 pub(super) fn finished(entry: FileEntry, written: WrittenFile) -> FileEntry {
     FileEntry {
         row_count: written.row_count,
@@ -102,17 +121,7 @@ impl Output {
             directory.join(bucket_file_name(kind.bucket().unwrap_or(0))).to_string_lossy().into();
         self.directories.lock().insert(directory, markers);
         let low = if matches!(kind, FileKind::Base(_)) { WriteId(0) } else { low };
-        FileEntry {
-            id: None,
-            partition: Some(partition.into()),
-            kind,
-            low,
-            high,
-            path,
-            row_count: 0,
-            size_bytes: 0,
-            tail_crc: 0,
-        }
+        unwritten(Some(partition.into()), kind, (low, high), path)
     }
 
     /// Starts the file of one bucket's events from the writes `low` to `high`, which may hold `memory_bytes`.
@@ -182,21 +191,7 @@ impl Output {
         let path = self.maker.run_path(index, sparse);
         self.directories.lock().insert(INDEX_DIRECTORY.into(), &[]);
         let file = self.store.storage.create(&self.directory.join(&path))?;
-        let (kind, low, high) = (FileKind::Index(index), WriteId(0), WriteId(0));
-        Ok((
-            file,
-            FileEntry {
-                id: None,
-                partition: None,
-                kind,
-                low,
-                high,
-                path,
-                row_count: 0,
-                size_bytes: 0,
-                tail_crc: 0,
-            },
-        ))
+        Ok((file, unwritten(None, FileKind::Index(index), Default::default(), path)))
     }
 
     /// Makes a run of `index` with `write`.
