@@ -70,7 +70,7 @@ def build() -> tuple[Path, Path]:
 
 
 def compare(name: str, runs: int, skep: Path, orc_rust: Path) -> None:
-    table = TABLES[name](WORK).combine_chunks()
+    table = TABLES[name](WORK, 1).combine_chunks()
     source, ours, cpp, parquet = (
         WORK / f"{name}.{kind}" for kind in ["arrow", "skep.orc", "cpp.orc", "zstd.parquet"]
     )
@@ -78,7 +78,7 @@ def compare(name: str, runs: int, skep: Path, orc_rust: Path) -> None:
         writer.write_table(table)
 
     own = run(skep, source, ours, runs, "write:1", "write:2", "read:1", "read:2")
-    if not orc.read_table(ours).equals(table):
+    if not orc.read_table(ours).cast(table.schema).equals(table):
         raise SystemExit("ORC C++ reads other rows than Skep was given")
     pa.set_cpu_count(1)
     cpp_write = timed(lambda: orc.write_table(table, cpp, compression="zstd"), runs)

@@ -1,4 +1,4 @@
-"""Races Skep against its peers on TPC-H lineitem: python3 benches/race
+"""Races Skep against its peers: python3 benches/race
 
 It installs the peers and this checkout in virtual environments, generates the data, checks every
 answer and prints the ratios. It needs Linux, for the memory figures.
@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import venv
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from plan import ENTRANTS, ROWS
+from plan import COURSES, ENTRANTS, ROWS
 from report import Figures, report
 
 HERE = Path(__file__).resolve().parent
@@ -34,14 +35,16 @@ def some_of(choices: Collection[str]) -> Callable[[str], list[str]]:
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="race", description=__doc__)
     add = parser.add_argument
+    add("--tables", type=some_of(COURSES), default=list(COURSES), help=", ".join(COURSES))
     add("--engines", type=some_of(ENTRANTS), default=list(ENTRANTS), help=", ".join(ENTRANTS))
     add("--rows", type=some_of(ROWS), default=list(ROWS), help=", ".join(ROWS))
-    add("--scale", type=float, default=1, help="1 is 6 million rows")
+    add("--scale", type=float, default=1, help="multiplies the rows of each table")
     add("--repeats", type=int, default=2, choices=range(1, 100), metavar="N", help="warm runs")
     add("--work", type=Path, default=CHECKOUT / "target/race", help="where everything is kept")
     add("--skep", default=CHECKOUT / "python", help="a wheel to race instead of this checkout")
     add("--no-install", action="store_true", help="race the Skep that an earlier run installed")
     add("--report", action="store_true", help="run nothing; print each engine's latest figures")
+    add("--publish", action="store_true", help="write docs/race.md and docs/race.svg")
     return parser.parse_args()
 
 
@@ -62,23 +65,19 @@ def environment(work: Path, requirements: str) -> Path:
     return python
 
 
-def race(options: argparse.Namespace, work: Path, data: Path) -> None:
+def race(options: argparse.Namespace, work: Path, table: str, data: Path) -> None:
     python = environment(work, "requirements")
-    if not options.no_install and any(name.startswith("skep") for name in options.engines):
-        run(python, "-m", "pip", "install", "--force-reinstall", "--no-deps", options.skep)
     if not (data / "answers.json").exists():
         data.mkdir(parents=True, exist_ok=True)
-        generate = ["parquet", "--scale-factor", options.scale, "--tables", "lineitem"]
-        run(python.with_name("tpchgen-cli"), *generate, "--output-dir", data)
-        run(python, HERE / "answers.py", data)
+        run(python, HERE / "answers.py", table, options.scale, data)
 
     def heat(engine: str, row: str) -> None:
         after = ROWS[row].after
         if after and not (data / engine / after).exists():
             heat(engine, after)
         own = environment(work, "requirements-ducklake") if engine == "ducklake" else python
-        print(f"{engine}: {row}", file=sys.stderr)
-        run(own, HERE / "heat.py", engine, row, data, data / engine, options.repeats)
+        print(f"{table}, {engine}: {row}", file=sys.stderr)
+        run(own, HERE / "heat.py", table, engine, row, data, options.repeats)
 
     for row in options.rows:
         for engine in options.engines:
@@ -86,18 +85,36 @@ def race(options: argparse.Namespace, work: Path, data: Path) -> None:
                 heat(engine, row)
 
 
-def main() -> None:
-    options = arguments()
-    work = options.work.resolve()
-    data = work / f"scale-{options.scale:g}"
-    if not options.report:
-        race(options, work, data)
+def saved_figures(options: argparse.Namespace, data: Path) -> Figures:
     figures: Figures = {engine: {} for engine in options.engines}
     for engine, rows in figures.items():
         for row in options.rows:
             if (saved := data / engine / f"{row}.json").exists():
                 rows[row] = json.loads(saved.read_text())
-    print(report(figures))
+    return figures
+
+
+def main() -> None:
+    options = arguments()
+    work = options.work.resolve()
+    python = environment(work, "requirements")
+    os.environ["PATH"] = f"{python.parent}{os.pathsep}{os.environ['PATH']}"
+    os.environ["PYTHONPATH"] = str(HERE.parent)
+    races_skep = any(name.startswith("skep") for name in options.engines)
+    if races_skep and not (options.no_install or options.report):
+        run(python, "-m", "pip", "install", "--force-reinstall", "--no-deps", options.skep)
+    figures = {}
+    for table in options.tables:
+        data = work / f"{table}-{options.scale:g}"
+        if not options.report:
+            race(options, work, table, data)
+        figures[table] = saved_figures(options, data)
+    page = report(figures)
+    print(page)
+    if options.publish:
+        (CHECKOUT / "docs/race.md").write_text(f"{page}\n")
+        (work / "figures.json").write_text(json.dumps(figures))
+        run(python, HERE / "chart.py", work / "figures.json", CHECKOUT / "docs/race.svg")
 
 
 if __name__ == "__main__":

@@ -9,9 +9,11 @@ from importlib.resources import files
 from pathlib import Path
 
 import pyarrow as pa
-from plan import DELETE, KEY
+from plan import Course
 
-MATCH = " AND ".join(f"target.{name} = source.{name}" for name in KEY)
+
+def match(key: list[str]) -> str:
+    return " AND ".join(f"target.{name} = source.{name}" for name in key)
 
 
 def select(columns: list[str] | None, where: str | None) -> str:
@@ -22,6 +24,7 @@ class Engine:
     """One table in a directory. Making the object imports the library and connects."""
 
     distribution: str
+    course: Course
 
     def create(self, rows: pa.Table) -> None:
         raise NotImplementedError
@@ -54,14 +57,17 @@ class Engine:
 class Skep(Engine):
     distribution = "skepdb"
 
-    def __init__(self, directory: Path, keyed: bool = False) -> None:
+    def __init__(self, directory: Path, course: Course, keyed: bool = False) -> None:
         import skep
 
+        self.course = course
         self.db = skep.connect(directory)
         self.keyed = keyed
 
     def create(self, rows: pa.Table) -> None:
-        self.table = self.db.create_table("t", rows, primary_key=KEY if self.keyed else None)
+        self.table = self.db.create_table(
+            "t", rows, primary_key=self.course.key if self.keyed else None
+        )
 
     def open(self) -> None:
         self.table = self.db.table("t")
@@ -76,11 +82,11 @@ class Skep(Engine):
         if self.keyed:
             self.table.upsert(rows)
         else:
-            merge = self.table.merge(rows, on=KEY)
+            merge = self.table.merge(rows, on=self.course.key)
             merge.when_matched_update_all().when_not_matched_insert_all().execute()
 
     def delete(self) -> None:
-        self.table.delete(DELETE)
+        self.table.delete(self.course.delete)
 
     def compact(self) -> None:
         self.table.compact("major")
@@ -92,9 +98,10 @@ class Skep(Engine):
 class Delta(Engine):
     distribution = "deltalake"
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, course: Course) -> None:
         import deltalake
 
+        self.course = course
         self.library, self.path = deltalake, str(directory)
 
     def create(self, rows: pa.Table) -> None:
@@ -115,19 +122,22 @@ class Delta(Engine):
         return pa.table(queries.execute(select(columns, where)))
 
     def merge(self, rows: pa.Table) -> None:
-        merge = self.table.merge(rows, MATCH, source_alias="source", target_alias="target")
+        merge = self.table.merge(
+            rows, match(self.course.key), source_alias="source", target_alias="target"
+        )
         merge.when_matched_update_all().when_not_matched_insert_all().execute()
 
     def delete(self) -> None:
-        self.table.delete(DELETE)
+        self.table.delete(self.course.delete)
 
 
 class Lance(Engine):
     distribution = "pylance"
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, course: Course) -> None:
         import lance
 
+        self.course = course
         self.library, self.path = lance, str(directory / "t")
 
     def create(self, rows: pa.Table) -> None:
@@ -143,11 +153,11 @@ class Lance(Engine):
         return self.table.to_table(columns=columns, filter=where)
 
     def merge(self, rows: pa.Table) -> None:
-        merge = self.table.merge_insert(KEY)
+        merge = self.table.merge_insert(self.course.key)
         merge.when_matched_update_all().when_not_matched_insert_all().execute(rows)
 
     def delete(self) -> None:
-        self.table.delete(DELETE)
+        self.table.delete(self.course.delete)
 
     def compact(self) -> None:
         self.table.optimize.compact_files(materialize_deletions_threshold=0.0)
@@ -156,9 +166,10 @@ class Lance(Engine):
 class Iceberg(Engine):
     distribution = "pyiceberg"
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, course: Course) -> None:
         from pyiceberg.catalog.sql import SqlCatalog
 
+        self.course = course
         self.catalog = SqlCatalog(
             "race", uri=f"sqlite:///{directory}/catalog.db", warehouse=directory.as_uri()
         )
@@ -185,9 +196,10 @@ class Iceberg(Engine):
 class DuckDB(Engine):
     distribution = "duckdb"
 
-    def __init__(self, directory: Path, keyed: bool = False) -> None:
+    def __init__(self, directory: Path, course: Course, keyed: bool = False) -> None:
         import duckdb
 
+        self.course = course
         self.db = duckdb.connect(directory / "race.duckdb")
         self.keyed = keyed
 
@@ -201,7 +213,8 @@ class DuckDB(Engine):
             return
         shape = self.db.from_arrow(rows)
         columns = [f"{name} {kind}" for name, kind in zip(shape.columns, shape.types, strict=True)]
-        self.db.execute(f"CREATE TABLE t ({', '.join(columns)}, PRIMARY KEY ({', '.join(KEY)}))")
+        key = ", ".join(self.course.key)
+        self.db.execute(f"CREATE TABLE t ({', '.join(columns)}, PRIMARY KEY ({key}))")
         self.append(rows)
 
     def append(self, rows: pa.Table) -> None:
@@ -212,13 +225,13 @@ class DuckDB(Engine):
 
     def merge(self, rows: pa.Table) -> None:
         merge = (
-            f"MERGE INTO t AS target USING incoming AS source ON {MATCH} "
+            f"MERGE INTO t AS target USING incoming AS source ON {match(self.course.key)} "
             "WHEN MATCHED THEN UPDATE WHEN NOT MATCHED THEN INSERT"
         )
         self.run("INSERT OR REPLACE INTO t FROM incoming" if self.keyed else merge, rows)
 
     def delete(self) -> None:
-        self.db.execute(f"DELETE FROM t WHERE {DELETE}")
+        self.db.execute(f"DELETE FROM t WHERE {self.course.delete}")
 
     def close(self) -> None:
         self.db.close()
@@ -227,9 +240,10 @@ class DuckDB(Engine):
 class DuckLake(DuckDB):
     distribution = "duckdb-extension-ducklake"
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, course: Course) -> None:
         import duckdb
 
+        self.course = course
         package = Path(str(files("duckdb_extension_ducklake")))
         self.db, self.keyed = duckdb.connect(), False
         self.db.load_extension(str(next(package.rglob("ducklake.duckdb_extension"))))
@@ -240,7 +254,7 @@ class DuckLake(DuckDB):
         self.db.execute("CALL ducklake_rewrite_data_files('lake', 't', delete_threshold => 0)")
 
 
-ENGINES: dict[str, Callable[[Path], Engine]] = {
+ENGINES: dict[str, Callable[[Path, Course], Engine]] = {
     "skep": Skep,
     "skep-key": partial(Skep, keyed=True),
     "delta": Delta,

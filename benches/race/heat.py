@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 import plan
 import pyarrow as pa
-from answers import digest, read
+from digest import digest, read
 from engines import ENGINES, Engine
 
 T = TypeVar("T")
@@ -30,8 +30,9 @@ def resident_mb(field: str) -> float:
 
 
 class Heat:
-    def __init__(self, engine: str, row: str, data: Path, home: Path, repeats: int) -> None:
-        self.engine, self.row, self.data, self.home, self.repeats = engine, row, data, home, repeats
+    def __init__(self, table: str, engine: str, row: str, data: Path, repeats: int) -> None:
+        self.course, self.engine, self.row = plan.COURSES[table], engine, row
+        self.data, self.home, self.repeats = data, data / engine, repeats
         self.answers = json.loads((data / "answers.json").read_text())
         self.seconds: list[float] = []
         self.figures: dict[str, Any] = {}
@@ -46,7 +47,7 @@ class Heat:
         else:
             live.mkdir(parents=True)
         os.sync()
-        engine = ENGINES[self.engine](live)
+        engine = ENGINES[self.engine](live, self.course)
         if after:
             engine.open()
         yield engine
@@ -92,7 +93,7 @@ class Heat:
     def run(self) -> None:
         match self.row:
             case "load":
-                rows = read(self.data, "lineitem")
+                rows = read(self.data, "load")
                 self.changes(lambda engine: engine.create(rows), "load")
             case "merge-large":
                 rows = read(self.data, "merge-large")
@@ -112,12 +113,11 @@ class Heat:
             case "scan-changed":
                 self.reads(engine.read, "delete", self.repeats + 1)
             case "filter":
-                year = partial(engine.read, plan.FILTER_COLUMNS, plan.FILTER)
-                self.reads(year, "filter", 3 * self.repeats + 1)
+                some = partial(engine.read, self.course.filter_columns, self.course.filter)
+                self.reads(some, "filter", 3 * self.repeats + 1)
             case "lookup":
-                for key, expected in self.answers["lookup"]:
-                    order = partial(engine.read, None, f"l_orderkey = {key}")
-                    self.check(self.timed(order), expected)
+                for lookup, expected in self.answers["lookup"]:
+                    self.check(self.timed(partial(engine.read, None, lookup)), expected)
             case "merge-small":
                 for number in range(plan.SMALL_MERGES):
                     self.timed(partial(engine.merge, read(self.data, f"merge-small-{number}")))
@@ -143,7 +143,7 @@ class Heat:
 
 
 if __name__ == "__main__":
-    engine, row, data, home, repeats = sys.argv[1:]
-    heat = Heat(engine, row, Path(data), Path(home), int(repeats))
+    table, engine, row, data, repeats = sys.argv[1:]
+    heat = Heat(table, engine, row, Path(data), int(repeats))
     heat.run()
     heat.finish()

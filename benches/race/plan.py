@@ -37,8 +37,8 @@ class Row(NamedTuple):
 ROWS = {
     "load": Row("Load", None, True),
     "scan": Row("Scan everything", "load"),
-    "filter": Row("Three columns, one year", "load"),
-    "lookup": Row("One `l_orderkey`", "load"),
+    "filter": Row("Three columns, filtered", "load"),
+    "lookup": Row("Look up one value", "load"),
     "merge-small": Row("MERGE 100 rows", "load", True),
     "merge-large": Row("MERGE 1%", "merge-small", True),
     "delete": Row("DELETE 1%", "merge-large", True),
@@ -48,10 +48,51 @@ ROWS = {
     "scan-commits": Row("Scan after 300 commits"),
 }
 
-KEY = ["l_orderkey", "l_linenumber"]
-FILTER_COLUMNS = ["l_quantity", "l_extendedprice", "l_discount"]
-FILTER = "l_shipdate >= DATE '1994-01-01' AND l_shipdate < DATE '1995-01-01'"
-DELETE = "l_partkey % 100 = 7"
+
+class Course(NamedTuple):
+    """What the rows do with one table. Expressions are in SQL that every engine reads."""
+
+    key: list[str]
+    filter_columns: list[str]
+    filter: str
+    lookup_column: str
+    delete: str
+    changed_column: str
+    """The text that a MERGE changes."""
+    new_key: str
+    """A value for the key's last column that no row has."""
+
+
+COURSES = {
+    "lineitem": Course(
+        key=["l_orderkey", "l_linenumber"],
+        filter_columns=["l_quantity", "l_extendedprice", "l_discount"],
+        filter="l_shipdate >= DATE '1994-01-01' AND l_shipdate < DATE '1995-01-01'",
+        lookup_column="l_orderkey",
+        delete="l_partkey % 100 = 7",
+        changed_column="l_comment",
+        new_key="l_linenumber + 10",
+    ),
+    "events": Course(
+        key=["request"],
+        filter_columns=["seen", "price", "city"],
+        filter="status <> 200 AND sent > 500",
+        lookup_column="request",
+        delete="id % 100 = 7",
+        changed_column="url",
+        new_key="reverse(request)",
+    ),
+    "profiles": Course(
+        key=["account"],
+        filter_columns=["name", "spend_3", "rate_9"],
+        filter="count_5 > 40 AND day_10 >= DATE '2013-01-01'",
+        lookup_column="account",
+        delete="account % 200 = 8",
+        changed_column="name",
+        new_key="account + 1",
+    ),
+}
+
 SMALL_MERGES = 5
-LOOKUPS = 21
+LOOKUPS = 11
 COMMITS = 300

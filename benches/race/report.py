@@ -19,6 +19,16 @@ RATIOS = [
 ]
 
 
+def ratio_of(values: dict[str, float], own: str, peers: list[str]) -> float | None:
+    """The best peer's figure over that of ``own``."""
+    best = min((values[peer] for peer in peers if peer in values), default=None)
+    return best / values[own] if best is not None and own in values else None
+
+
+def line(figures: Figures, row: str, field: str, factor: float = 1) -> dict[str, float]:
+    return {name: rows[row][field] * factor for name, rows in figures.items() if row in rows}
+
+
 def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
 
@@ -35,32 +45,39 @@ def table(title: str, lines: list[tuple[str, dict[str, float]]], with_ratios: bo
     for label, values in lines:
         cells = [label, *(number(values[name]) if name in values else "" for name in engines)]
         for _, own, peers in ratios:
-            best = min((values[peer] for peer in peers if peer in values), default=None)
-            ratio = best / values[own] if best is not None and own in values else None
+            ratio = ratio_of(values, own, peers)
             cells.append("" if ratio is None else f"{ratio:.2f}x" + " **loss**" * (ratio < 1))
         body.append(cells)
     return "\n".join(f"| {' | '.join(cells)} |" for cells in body)
 
 
-def report(figures: Figures) -> str:
-    def line(row: str, field: str, factor: float = 1) -> dict[str, float]:
-        return {name: rows[row][field] * factor for name, rows in figures.items() if row in rows}
-
+def section(name: str, figures: Figures) -> list[str]:
     def lines(field: str, factor: float = 1) -> list[tuple[str, dict[str, float]]]:
-        every = [(row.title, line(name, field, factor)) for name, row in ROWS.items()]
+        every = [(row.title, line(figures, name, field, factor)) for name, row in ROWS.items()]
         return [(title, values) for title, values in every if values]
 
-    size = [("On disk, MB", values)] if (values := line("load", "disk_mb")) else []
+    size = [("On disk, MB", values)] if (values := line(figures, "load", "disk_mb")) else []
+    return [
+        f"## {name}",
+        table("Warm, ms", lines("warm", 1000) + size),
+        table("First run, ms", lines("first", 1000)),
+        table("Peak memory added, MB", lines("memory_mb"), with_ratios=False),
+    ]
+
+
+def report(tables: dict[str, Figures]) -> str:
     versions = {
         f"{ENTRANTS[name].title.removesuffix(', key')} {row['version']}": None
+        for figures in tables.values()
         for name, rows in figures.items()
         for row in rows.values()
     }
     return "\n\n".join(
         [
-            table("Warm, ms", lines("warm", 1000) + size),
-            table("First run, ms", lines("first", 1000)),
-            table("Peak memory added, MB", lines("memory_mb"), with_ratios=False),
-            f"A ratio is the peer's figure over Skep's. Versions: {', '.join(versions)}.",
+            "# The race's figures",
+            "`python3 benches/race --publish` writes this page, and [benchmarks.md](benchmarks.md) "
+            "has the method.\nA ratio is the peer's figure over Skep's.",
+            f"Versions: {', '.join(versions)}.",
+            *(part for name, figures in tables.items() for part in section(name, figures)),
         ]
     )
