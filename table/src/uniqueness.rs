@@ -11,18 +11,20 @@ const KEYS_AT_A_TIME: usize = 1 << 15;
 
 impl TableView {
     /// A live row whose key in `index` another has too. `new` is a run that this view has, and the
-    /// rows of `old` have no duplicate among them.
+    /// rows of `old` have no duplicate among them. Nor have those of `new`, unless `may_repeat`.
     pub fn find_duplicate(
         &self,
         index: &Index,
         old: &[Arc<Run>],
         new: &Arc<Run>,
+        may_repeat: bool,
     ) -> Result<Option<Hit>> {
         let overlapping: Vec<_> = old.iter().filter(|run| run.overlaps(new)).cloned().collect();
         let involved: Vec<_> = overlapping.iter().chain([new]).cloned().collect();
         // A sparse run lists few of its keys, but repeats none and overlaps no other sparse run.
         let listing = match new.is_sparse() {
             true => overlapping.iter().collect(),
+            false if overlapping.is_empty() && !may_repeat => Vec::new(),
             false => vec![new],
         };
         for run in listing {

@@ -150,10 +150,11 @@ impl TableWork {
             (Some(all), Some(new)) if all.len() + new.len() <= MAX_KEY_HASHES => all.extend(new),
             (all, _) => *all = None,
         }
+        let may_repeat = written.may_repeat_a_key;
         let new_runs = self.add(written)?;
         for run in new_runs {
             if let Some(primary) = &primary
-                && let Some(hit) = self.view.find_duplicate(primary, &checked, &run)?
+                && let Some(hit) = self.view.find_duplicate(primary, &checked, &run, may_repeat)?
             {
                 return Err(duplicate_key(&self.view, primary, hit)?);
             }

@@ -197,33 +197,39 @@ impl KeyList {
 
     /// The keys' numbers, in the order of the keys. Equal keys stay in the order of their numbers.
     pub fn order(&self) -> Vec<u32> {
-        let mut entries: Vec<(u64, u32)> =
-            (0..self.len() as u32).map(|number| (0, number)).collect();
-        // Sorts by eight bytes at a time, so that comparing two entries follows no pointer.
-        let mut pending = vec![(0..entries.len(), 0)];
-        while let Some((range, depth)) = pending.pop() {
-            let mut start = range.start;
-            let part = &mut entries[range];
-            let rest = |number: u32| self.get(number as usize).get(depth..).unwrap_or_default();
-            if part.len() < 16 || part.iter().all(|(_, number)| rest(*number).is_empty()) {
-                part.sort_unstable_by_key(|(_, number)| (self.get(*number as usize), *number));
-                continue;
-            }
-            for (word, number) in part.iter_mut() {
-                let rest = rest(*number);
-                let padded = || std::array::from_fn(|byte| rest.get(byte).copied().unwrap_or(0));
-                *word = u64::from_be_bytes(rest.first_chunk().copied().unwrap_or_else(padded));
-            }
-            part.sort_unstable_by_key(|(word, _)| *word);
-            for tie in part.chunk_by(|a, b| a.0 == b.0) {
-                if tie.len() > 1 {
-                    pending.push((start..start + tie.len(), depth + 8));
-                }
-                start += tie.len();
-            }
-        }
-        entries.into_iter().map(|(_, number)| number).collect()
+        order(self.len(), |number| self.get(number as usize)).0
     }
+}
+
+/// The numbers of `count` keys as in [`KeyList::order`], and whether two keys are equal.
+pub(super) fn order<'a>(count: usize, key: impl Fn(u32) -> &'a [u8]) -> (Vec<u32>, bool) {
+    let mut entries: Vec<(u64, u32)> = (0..count as u32).map(|number| (0, number)).collect();
+    let mut repeats_a_key = false;
+    // Sorts by eight bytes at a time, so that comparing two entries follows no pointer.
+    let mut pending = vec![(0..count, 0)];
+    while let Some((range, depth)) = pending.pop() {
+        let mut start = range.start;
+        let part = &mut entries[range];
+        let rest = |number: u32| key(number).get(depth..).unwrap_or_default();
+        if part.len() < 16 || part.iter().all(|(_, number)| rest(*number).is_empty()) {
+            part.sort_unstable_by_key(|(_, number)| (key(*number), *number));
+            repeats_a_key |= part.array_windows().any(|[a, b]| key(a.1) == key(b.1));
+            continue;
+        }
+        for (word, number) in part.iter_mut() {
+            let rest = rest(*number);
+            let padded = || std::array::from_fn(|byte| rest.get(byte).copied().unwrap_or(0));
+            *word = u64::from_be_bytes(rest.first_chunk().copied().unwrap_or_else(padded));
+        }
+        part.sort_unstable_by_key(|(word, _)| *word);
+        for tie in part.chunk_by(|a, b| a.0 == b.0) {
+            if tie.len() > 1 {
+                pending.push((start..start + tie.len(), depth + 8));
+            }
+            start += tie.len();
+        }
+    }
+    (entries.into_iter().map(|(_, number)| number).collect(), repeats_a_key)
 }
 
 pub(super) fn check_length(key: &[u8]) -> Result<()> {

@@ -9,6 +9,7 @@
 
 mod builder;
 mod key;
+mod lot;
 mod page;
 mod reader;
 mod writer;

@@ -8,15 +8,40 @@
 //! A leaf's values are [`Location`](super::Location)s. Above the leaves, a key is the last one of a
 //! page below, and its value is that page's offset and length. Numbers in values are varints.
 
+use std::ops::Deref;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use skep_types::{Error, Result};
 
 /// A page is closed once it has this many bytes and two entries.
-const FULL_BYTES: usize = 4000;
+pub(super) const FULL_BYTES: usize = 4000;
 
 pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {
     Error::corrupt(format!("the index is damaged ({cause}); restore the warehouse from a copy"))
+}
+
+#[inline]
+pub(super) fn append_entry(out: &mut Vec<u8>, key: &[u8], value: &impl Serialize) -> Result<()> {
+    let mut scratch = [0; 48];
+    out.extend((key.len() as u16).to_le_bytes());
+    out.extend_from_slice(key);
+    out.extend_from_slice(postcard::to_slice(value, &mut scratch).map_err(damaged)?);
+    Ok(())
+}
+
+/// An entry's key, and what follows it. One that is cut short has an empty key and no value.
+#[inline]
+fn split_entry(entry: &[u8]) -> (&[u8], &[u8]) {
+    let split = entry
+        .split_first_chunk()
+        .and_then(|(length, rest)| rest.split_at_checked(u16::from_le_bytes(*length).into()));
+    split.unwrap_or_default()
+}
+
+#[inline]
+pub(super) fn key_of(entry: &[u8]) -> &[u8] {
+    split_entry(entry).0
 }
 
 #[derive(Default)]
@@ -28,11 +53,13 @@ pub(super) struct PageBuilder {
 impl PageBuilder {
     pub fn push(&mut self, key: &[u8], value: &impl Serialize) -> Result<()> {
         self.starts.push(self.entries.len() as u16);
-        let mut scratch = [0; 48];
-        self.entries.extend((key.len() as u16).to_le_bytes());
-        self.entries.extend_from_slice(key);
-        self.entries.extend_from_slice(postcard::to_slice(value, &mut scratch).map_err(damaged)?);
-        Ok(())
+        append_entry(&mut self.entries, key, value)
+    }
+
+    #[inline]
+    pub fn push_entry(&mut self, entry: &[u8]) {
+        self.starts.push(self.entries.len() as u16);
+        self.entries.extend_from_slice(entry);
     }
 
     pub fn len(&self) -> usize {
@@ -52,14 +79,14 @@ impl PageBuilder {
     }
 }
 
-pub(super) struct Page {
-    bytes: Vec<u8>,
+pub(super) struct Page<B = Vec<u8>> {
+    bytes: B,
     starts_at: usize,
     count: usize,
 }
 
-impl Page {
-    pub fn parse(bytes: Vec<u8>) -> Result<Self> {
+impl<B: Deref<Target = [u8]>> Page<B> {
+    pub fn parse(bytes: B) -> Result<Self> {
         let checked = bytes
             .split_last_chunk()
             .filter(|(body, crc)| crc32fast::hash(body) == u32::from_le_bytes(**crc));
@@ -76,16 +103,26 @@ impl Page {
         self.count
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    #[inline]
+    fn start(&self, number: usize) -> usize {
+        let at = self.starts_at + 2 * number;
+        u16::from_le_bytes([self.bytes[at], self.bytes[at + 1]]).into()
+    }
+
     /// An entry that does not fit its page has an empty key, and fails when its value is read.
     #[inline]
     fn entry(&self, number: usize) -> (&[u8], &[u8]) {
-        let at = self.starts_at + 2 * number;
-        let start = u16::from_le_bytes([self.bytes[at], self.bytes[at + 1]]);
-        let entry = self.bytes.get(start.into()..self.starts_at).unwrap_or_default();
-        let split = entry
-            .split_first_chunk()
-            .and_then(|(length, rest)| rest.split_at_checked(u16::from_le_bytes(*length).into()));
-        split.unwrap_or_default()
+        split_entry(self.bytes.get(self.start(number)..self.starts_at).unwrap_or_default())
+    }
+
+    #[inline]
+    pub fn whole_entry(&self, number: usize) -> &[u8] {
+        let end = if number + 1 < self.count { self.start(number + 1) } else { self.starts_at };
+        self.bytes.get(self.start(number)..end).unwrap_or_default()
     }
 
     #[inline]
@@ -99,10 +136,15 @@ impl Page {
 
     /// The first entry, from `from` on, whose key is not below `key`; or the count.
     pub fn seek(&self, from: usize, key: &[u8]) -> usize {
+        self.partition_point(from, |other| other < key)
+    }
+
+    /// The first entry, from `from` on, whose key is not `before`; or the count.
+    pub fn partition_point(&self, from: usize, before: impl Fn(&[u8]) -> bool) -> usize {
         let (mut low, mut high) = (from, self.count);
         while low < high {
             let middle = low.midpoint(high);
-            if self.key(middle) < key {
+            if before(self.key(middle)) {
                 low = middle + 1;
             } else {
                 high = middle;

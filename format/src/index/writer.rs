@@ -7,7 +7,7 @@ use skep_storage::WriteFile;
 use skep_types::Result;
 
 use super::key::check_length;
-use super::page::{PageBuilder, damaged};
+use super::page::{Page, PageBuilder, damaged};
 use super::{Cursor, Location, Run, Trailer};
 use crate::orc::WrittenFile;
 
@@ -71,7 +71,29 @@ impl RunWriter {
         key.clone_into(&mut self.trailer.last_key);
         self.entry_count += 1;
         self.levels[0].push(key, &location)?;
-        let mut level = 0;
+        self.close_full_pages(0)
+    }
+
+    /// Whether the last entry has `key`.
+    pub(super) fn ends_with(&self, key: &[u8]) -> bool {
+        self.entry_count > 0 && self.last_key() == key
+    }
+
+    /// Appends a whole leaf to a dense run that has only been given whole leaves.
+    pub(super) fn push_leaf(&mut self, leaf: &Page<&[u8]>) -> Result<()> {
+        debug_assert!(self.levels[0].len() == 0 && self.last_key() <= leaf.key(0));
+        if self.entry_count == 0 {
+            self.trailer.first_key = leaf.key(0).to_vec();
+        }
+        leaf.key(leaf.len() - 1).clone_into(&mut self.trailer.last_key);
+        self.entry_count += leaf.len() as u64;
+        let start = self.buffer.len();
+        self.buffer.extend_from_slice(leaf.bytes());
+        self.list_page(0, start)?;
+        self.close_full_pages(1)
+    }
+
+    fn close_full_pages(&mut self, mut level: usize) -> Result<()> {
         while self.levels[level].is_full() {
             self.close_page(level)?;
             level += 1;
@@ -79,10 +101,14 @@ impl RunWriter {
         Ok(())
     }
 
-    /// Writes the open page of a level, whose last key is the run's, and lists it in the level above.
     fn close_page(&mut self, level: usize) -> Result<()> {
         let start = self.buffer.len();
         self.levels[level].finish_into(&mut self.buffer);
+        self.list_page(level, start)
+    }
+
+    /// Lists the page that ends the buffer, whose last key is the run's, in the level above.
+    fn list_page(&mut self, level: usize, start: usize) -> Result<()> {
         self.trailer.root = (self.flushed_bytes + start as u64, (self.buffer.len() - start) as u32);
         let mut pages_crc = crc32fast::Hasher::new_with_initial(self.trailer.pages_crc);
         pages_crc.update(&self.buffer[self.buffer.len() - 4..]);

@@ -55,6 +55,8 @@ pub struct Written {
     pub marked: RowsByPartition,
     /// The hashes of its primary keys, unless there are too many to be worth listing.
     pub key_hashes: Option<Vec<u64>>,
+    /// False only if no run of its primary keys lists one twice.
+    pub may_repeat_a_key: bool,
 }
 
 struct Files {
@@ -112,6 +114,7 @@ impl<'a> RowWriter<'a> {
                 partitions: BTreeSet::new(),
                 marked: RowsByPartition::new(),
                 key_hashes: Some(Vec::new()),
+                may_repeat_a_key: true,
             },
         }
     }
@@ -226,7 +229,9 @@ impl<'a> RowWriter<'a> {
         // Both are waited for before either can fail, so that nothing is written after an abort.
         let (files, runs) = (targets.finish(), runs.wait());
         let mut files = files?;
-        files.extend(runs?.into_iter().flatten());
+        let (runs, repeats): (Vec<_>, Vec<_>) = runs?.into_iter().unzip();
+        files.extend(runs.into_iter().flatten());
+        self.written.may_repeat_a_key = repeats.contains(&true);
         let empty = emptied.difference(&self.written.partitions).collect();
         for base in output
             .pool()

@@ -90,14 +90,18 @@ impl IndexWriter {
         Ok(())
     }
 
-    pub fn finish(self, output: &Output) -> Result<Vec<FileEntry>> {
-        let mut runs = Vec::new();
+    /// The runs, and whether two rows of the dense one have the same primary key.
+    pub fn finish(self, output: &Output) -> Result<(Vec<FileEntry>, bool)> {
+        let (mut runs, mut repeats_a_key) = (Vec::new(), false);
         if let Some((writer, entry)) = self.sparse {
             runs.push(finished(entry, writer.finish()?));
         }
         if !self.dense.is_empty() {
-            runs.push(output.write_run(self.id, false, |file| self.dense.finish(file))?);
+            let (file, entry) = output.create_run(self.id, false)?;
+            let written;
+            (written, repeats_a_key) = self.dense.finish_and_compare(file)?;
+            runs.push(finished(entry, written));
         }
-        Ok(runs)
+        Ok((runs, repeats_a_key && self.id == IndexId::PRIMARY))
     }
 }
