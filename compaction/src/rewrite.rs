@@ -7,7 +7,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use skep_format::Batches;
-use skep_format::acid::{Inserts, KeyColumns, Partition, read_delete_events};
+use skep_format::acid::{
+    EventWriter, Inserts, KeyColumns, Partition, divide_by_deletes, read_delete_events,
+};
 use skep_format::orc::Rows;
 use skep_table::{EventFile, Output, Source, StoredFile, TableView, file_scan};
 use skep_txn::{FileEntry, FileKind, Span};
@@ -78,27 +80,16 @@ impl<'a> Rewriter<'a> {
             }
         };
         let kind = FileKind::Delta(number);
-        let delta = match self.link_lone_file(span, kind, &bucket)? {
-            Some(linked) => Some(linked),
-            None => {
-                self.write(span, kind, self.pick(&bucket, of_bucket)?, |file, keys, columns| {
-                    file.events.copy(keys, columns)
-                })?
-            }
+        let mut files = match self.link_lone_file(span, kind, &bucket)? {
+            Some(linked) => vec![linked],
+            None => self.write(span, kind, self.pick(&bucket, of_bucket)?, Arc::default())?,
         };
         let deletes = self.delete_events(&bucket)?;
-        let write_deletes = || {
-            self.output.write_deletes(
-                &span.partition,
-                number,
-                (span.low, span.high),
-                deletes.iter().copied(),
-            )
-        };
-        Ok(delta
-            .into_iter()
-            .chain((!deletes.is_empty()).then(write_deletes).transpose()?)
-            .collect())
+        if !deletes.is_empty() {
+            let (range, events) = ((span.low, span.high), deletes.into_iter());
+            files.push(self.output.write_deletes(&span.partition, number, range, events)?);
+        }
+        Ok(files)
     }
 
     /// Writes the live rows of a bucket to a base. Rows that a `recent` write deleted are still part
@@ -115,26 +106,14 @@ impl<'a> Rewriter<'a> {
         {
             return Ok(vec![linked]);
         }
-        let mut deletes = self.delete_events(&bucket)?;
-        let positions = |deletes: &[(RowKey, WriteId)], rows: fn(_) -> Rows| {
-            let keys: RowSet = deletes.iter().map(|(key, _)| *key).collect();
-            self.pick(&bucket, |_, inserts| Ok(rows(Arc::new(inserts.keys()?.positions(&keys)))))
-        };
-        let live = positions(&deletes, Rows::Except)?;
-        let base = self.write(span, FileKind::Base(number), live, |file, keys, columns| {
-            file.events.copy(keys, columns)
+        let (history, forgotten): (Vec<_>, Vec<_>) = (self.delete_events(&bucket)?.into_iter())
+            .partition(|(_, deleter)| recent.contains(*deleter));
+        let forgotten: RowSet = forgotten.into_iter().map(|(key, _)| key).collect();
+        let kept = self.pick(&bucket, |_, inserts| {
+            let gone = inserts.keys()?.positions(&forgotten);
+            Ok(if gone.is_empty() { Rows::All } else { Rows::Except(Arc::new(gone)) })
         })?;
-        deletes.retain(|(_, deleter)| recent.contains(*deleter));
-        let history = self.write(
-            span,
-            FileKind::History(number),
-            positions(&deletes, Rows::Only)?,
-            |file, keys, columns| {
-                let event = |key| deletes[deletes.partition_point(|(other, _)| *other < key)];
-                file.events.delete(&keys.iter().map(event).collect::<Vec<_>>(), Some(columns))
-            },
-        )?;
-        Ok(base.into_iter().chain(history).collect())
+        self.write(span, FileKind::Base(number), kept, history.into())
     }
 
     /// A bucket whose rows are in one file keeps that file, unless it holds a forgotten column.
@@ -173,43 +152,60 @@ impl<'a> Rewriter<'a> {
         picked.collect()
     }
 
-    /// Makes a file of the picked rows, if there are any.
+    /// Reads the picked rows once. Those that `history` deletes go to a history file, and the others
+    /// to a file of `kind`. No file is made without rows.
     fn write(
         &self,
         span: &Span,
         kind: FileKind,
         picked: Vec<(Arc<Inserts>, Rows)>,
-        append: impl Fn(&mut EventFile, KeyColumns, &[arrow::array::ArrayRef]) -> Result<()>,
-    ) -> Result<Option<FileEntry>> {
+        history: Arc<[(RowKey, WriteId)]>,
+    ) -> Result<Vec<FileEntry>> {
         let (scan, pool) =
             (self.forgotten.leave_out(file_scan(&self.view.entry.definition)), self.output.pool());
         let (schema, mut splits) = (scan.schema(), Vec::new());
         for (inserts, rows) in picked {
             splits.extend(scan.plan(&schema, &Partition::default(), &inserts, rows)?);
         }
+        let divided = splits.into_iter().map(|split| {
+            let history = history.clone();
+            split.flat_map(move |batch| divide_by_deletes(batch, &history))
+        });
+        let mut batches = Batches::from_splits(schema, divided.collect(), pool);
+
         let memory_bytes = self.view.store.write_budget() / 2 / pool.threads();
-        let (mut batches, mut file) = (Batches::from_splits(schema, splits, pool), None);
+        let create = |kind, memory_bytes| {
+            self.output.create(&span.partition, kind, (span.low, span.high), memory_bytes)
+        };
+        let event = |key| history.binary_search_by_key(&key, |(key, _)| *key).ok();
+        let (mut live, mut dead) = (None, None);
         let mut copy_batch = || {
             self.cancel.check()?;
             let Some(batch) = batches.next().transpose()? else { return Ok(false) };
-            if let [columns @ .., keys, _partition] = batch.columns()
-                && batch.num_rows() > 0
-            {
-                let range = (span.low, span.high);
-                let file = match &mut file {
-                    Some(file) => file,
-                    none => none.insert(self.output.create(
-                        &span.partition,
-                        kind,
-                        range,
-                        memory_bytes,
-                    )?),
-                };
-                append(file, KeyColumns::from_struct(keys)?, columns)?;
+            let [columns @ .., keys, _partition] = batch.columns() else { return Ok(true) };
+            let keys = KeyColumns::from_struct(keys)?;
+            let events: Vec<_> = keys.iter().map_while(event).map(|at| history[at]).collect();
+            if !events.is_empty() {
+                let kind = FileKind::History(kind.bucket().unwrap_or(0));
+                made(&mut dead, || create(kind, memory_bytes / 2))?
+                    .delete(&events, Some(columns))?;
+            } else if !keys.is_empty() {
+                made(&mut live, || create(kind, memory_bytes))?.copy(keys, columns)?;
             }
             Ok(true)
         };
         while self.pace.step(&mut copy_batch)? {}
-        self.pace.step(|| file.map(EventFile::finish).transpose())
+        let files = [live, dead].into_iter().flatten().collect();
+        self.pace.step(|| pool.map(files, EventFile::finish).into_iter().collect())
     }
+}
+
+fn made(
+    file: &mut Option<EventFile>,
+    make: impl FnOnce() -> Result<EventFile>,
+) -> Result<&mut EventWriter> {
+    Ok(match file {
+        Some(file) => &mut file.events,
+        none => &mut none.insert(make()?).events,
+    })
 }

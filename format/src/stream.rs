@@ -48,6 +48,19 @@ impl Split {
     ) -> Self {
         Self::new(self.row_count, || self.read().map(move |batch| convert(batch?)))
     }
+
+    /// [`map`](Self::map), where one batch may become several.
+    #[must_use]
+    pub fn flat_map(
+        self,
+        convert: impl Fn(RecordBatch) -> Result<Vec<RecordBatch>> + Send + 'static,
+    ) -> Self {
+        let flatten = move |batch: Result<RecordBatch>| match batch.and_then(&convert) {
+            Ok(batches) => batches.into_iter().map(Ok).collect(),
+            Err(error) => vec![Err(error)],
+        };
+        Self::new(self.row_count, || self.read().flat_map(flatten))
+    }
 }
 
 impl fmt::Debug for Split {

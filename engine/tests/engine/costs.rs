@@ -125,3 +125,28 @@ fn a_major_compaction_links_the_buckets_that_did_not_change() {
             .all(|name| name == "base_0000002" || name.starts_with("_history"))
     );
 }
+
+#[test]
+fn a_major_compaction_reads_its_input_once_for_the_base_and_the_history() {
+    let (directory, warehouse) = on_disk();
+    create(&warehouse, "t", pairs_table());
+    let loaded = insert(&warehouse, "t", (0..200_000).map(|k| (k, scrambled(k))));
+    let stored = warehouse.metrics().bytes_written;
+    let scattered = col("k").is_in((0..2000).map(|n| n * 100));
+    warehouse.transact(|txn| txn.table("t")?.delete(scattered.clone())).unwrap();
+    let warehouse = reopen(directory.path());
+    let (.., bytes) = cost(&warehouse, || compact(&warehouse, "t", CompactionKind::Major));
+    assert!((stored * 9 / 10..stored * 6 / 5).contains(&bytes), "{bytes} of {stored} bytes read");
+    assert_eq!(read(&warehouse, "t").len(), 198_000);
+    let before = warehouse.snapshot_at(loaded).unwrap().table("t").unwrap();
+    assert_eq!(scanned_pairs(before.scan()).len(), 200_000);
+}
+
+#[test]
+fn loading_random_keys_does_not_read_their_index_back() {
+    let (_directory, warehouse) = on_disk();
+    create(&warehouse, "t", keyed_table());
+    let rows = (0..200_000).map(|n| (scrambled(n), n));
+    let (.., bytes) = cost(&warehouse, || _ = insert(&warehouse, "t", rows));
+    assert!(bytes < 1 << 10, "{bytes} bytes read");
+}

@@ -1,13 +1,14 @@
-//! Reads delete events.
+//! Reads delete events, and finds the rows that they name.
 
 use std::sync::Arc;
 
-use arrow::array::AsArray;
+use arrow::array::{AsArray, RecordBatch, UInt32Array};
+use arrow::compute::take_record_batch;
 use arrow::datatypes::Int64Type;
 use skep_types::{Error, Result, RowKey, RowSet, WriteId};
 
-use super::{BUCKET, CURRENT_WRITE_ID, KeyColumns, ROW_NUMBER, WRITE_ID, event_row_fields};
-use crate::orc::{OrcFile, Read};
+use super::{BUCKET, CURRENT_WRITE_ID, KeyColumns, KeyMap, ROW_NUMBER, WRITE_ID, event_row_fields};
+use crate::orc::{OrcFile, Read, without_rows};
 
 fn for_each_batch(
     file: &Arc<OrcFile>,
@@ -46,4 +47,28 @@ pub fn deleted_rows(file: &Arc<OrcFile>, visible: impl Fn(WriteId) -> bool) -> R
         rows.extend(events.filter(|(_, deleter)| visible(*deleter)).map(|(key, _)| key));
     })?;
     Ok(rows)
+}
+
+/// The rows of `batch` that none of `events` deletes and then, if there are any, the others. The batch
+/// ends with the row id columns. Its keys ascend, as do the events.
+pub fn divide_by_deletes(
+    batch: RecordBatch,
+    events: &[(RowKey, WriteId)],
+) -> Result<Vec<RecordBatch>> {
+    let keys = KeyColumns::from_struct(batch.column(batch.num_columns() - 2))?;
+    let mut map = KeyMap::default();
+    let Some((first, last)) = keys.ends() else { return Ok(Vec::new()) };
+    let events = &events[events.partition_point(|(key, _)| *key < first)..];
+    let events = &events[..events.partition_point(|(key, _)| *key <= last)];
+    if !events.is_empty() {
+        map.push_all(&keys)?;
+    }
+    let mut dead: Vec<u32> =
+        events.iter().filter_map(|(key, _)| Some(map.position(*key)? as u32)).collect();
+    dead.dedup();
+    if dead.is_empty() {
+        return Ok(vec![batch]);
+    }
+    let live = without_rows(&batch, &dead)?;
+    Ok(vec![live, take_record_batch(&batch, &UInt32Array::from(dead))?])
 }

@@ -53,7 +53,7 @@ impl KeyMap {
 
     /// Appends keys that come after all others.
     pub fn push_all(&mut self, keys: &KeyColumns) -> Result<()> {
-        keys.iter().try_for_each(|key| self.push(key, 1))
+        keys.stretches().try_for_each(|(first, count)| self.push(first, count))
     }
 
     /// How many keys there are.

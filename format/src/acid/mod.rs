@@ -13,7 +13,7 @@ mod row_ids;
 mod scan;
 mod writer;
 
-pub use deletes::{deleted_rows, read_delete_events};
+pub use deletes::{deleted_rows, divide_by_deletes, read_delete_events};
 pub use foreign::unseen_events;
 pub use inline::InlinePayload;
 pub use inserts::Inserts;

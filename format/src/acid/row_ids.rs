@@ -5,6 +5,8 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, Int32Array, Int64Array, StructArray};
 use skep_types::{BucketField, Error, Field, Result, RowKey, Type, WriteId, arrow_schema};
 
+use crate::orc::vectorized;
+
 /// The column that holds a row's key.
 pub const ROW_ID: &str = "ROW__ID";
 /// The column that holds the name of a row's partition, within which its key is unique.
@@ -69,6 +71,44 @@ impl KeyColumns {
             write_id: WriteId(*write_id),
             bucket: BucketField(*bucket),
             row_id: *row_id as u64,
+        })
+    }
+
+    fn get(&self, row: usize) -> RowKey {
+        RowKey {
+            write_id: WriteId(self.write_ids.value(row)),
+            bucket: BucketField(self.buckets.value(row)),
+            row_id: self.row_ids.value(row) as u64,
+        }
+    }
+
+    /// The first key and the last, if there are any.
+    pub(super) fn ends(&self) -> Option<(RowKey, RowKey)> {
+        self.len().checked_sub(1).map(|last| (self.get(0), self.get(last)))
+    }
+
+    /// Each stretch of consecutive keys, as its first key and its length.
+    pub(super) fn stretches(&self) -> impl Iterator<Item = (RowKey, u64)> {
+        fn pairs<T>(values: &[T]) -> impl Iterator<Item = (&T, &T)> {
+            values.iter().zip(values.get(1..).unwrap_or_default())
+        }
+        let mut is_last = vec![1_u8; self.len()];
+        vectorized(
+            #[inline(always)]
+            || {
+                let groups = pairs(self.write_ids.values()).zip(pairs(self.buckets.values()));
+                let pairs = groups.zip(pairs(self.row_ids.values()));
+                for (is_last, ((writes, buckets), rows)) in is_last.iter_mut().zip(pairs) {
+                    let skips = rows.0.wrapping_add(1) != *rows.1;
+                    *is_last = u8::from((writes.0 != writes.1) | (buckets.0 != buckets.1) | skips);
+                }
+            },
+        );
+        let mut start = 0;
+        std::iter::from_fn(move || {
+            let count = memchr::memchr(1, &is_last[start..])? + 1;
+            start += count;
+            Some((self.get(start - count), count as u64))
         })
     }
 

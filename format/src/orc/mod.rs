@@ -41,5 +41,7 @@ mod select;
 mod write;
 
 pub use compression::Codec;
+pub(crate) use kernels::vectorized;
 pub use read::{Cache, OpenOptions, OrcFile, Read, ReadCounters, Rows, Split};
+pub(crate) use select::without_rows;
 pub use write::{OrcWriter, WriteOptions, WrittenFile};

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BinaryArray, StringArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 
-use super::{extremes, look_up, map, offsets, running_sum, spread, vectorized};
+use super::{
+    compact, extremes, look_up, map, offsets, push_lengths, running_sum, spread, vectorized,
+};
 use crate::orc::bits::Bits;
 
 /// Short entries are copied with one move of a fixed size, which may overshoot by this much.
@@ -41,6 +43,24 @@ impl Entries {
             offsets.iter().all(|offset| text.is_char_boundary(*offset as usize)).then_some(())?;
         }
         Some(Self { offsets, bytes, is_text })
+    }
+
+    /// The values whose bit is set. They are whole, so they are still UTF-8.
+    pub fn select(text: &StringArray, mask: &Bits) -> Self {
+        let (ends, mut lengths) = (text.value_offsets(), Vec::new());
+        assert_eq!(mask.len() + 1, ends.len());
+        push_lengths(ends, &mut lengths);
+        let mut offsets = Vec::with_capacity(mask.count_ones() + 1);
+        offsets.push(0);
+        compact(&lengths, mask.words(), &mut offsets);
+        running_sum(&mut offsets[1..], 0);
+        let mut bytes = Vec::with_capacity(offsets[offsets.len() - 1] as usize);
+        for run in mask.runs() {
+            bytes.extend_from_slice(
+                &text.value_data()[ends[run.start] as usize..ends[run.end] as usize],
+            );
+        }
+        Self { offsets, bytes, is_text: true }
     }
 
     pub fn size_bytes(&self) -> usize {

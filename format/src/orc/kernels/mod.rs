@@ -254,6 +254,14 @@ pub fn offsets(lengths: &[i32]) -> Vec<i32> {
     offsets
 }
 
+/// The inverse of [`offsets`], which appends.
+pub fn push_lengths(offsets: &[i32], lengths: &mut Vec<i32>) {
+    vectorized(
+        #[inline(always)]
+        || extend_with(lengths, offsets.iter().zip(&offsets[1..]), |(start, end)| end - start),
+    );
+}
+
 /// Appends `table[code]` for each code, which must be within the table.
 pub fn look_up(table: &[i32], codes: &[i32], out: &mut Vec<i32>) {
     let done = accelerated!(look_up(table, codes, out), 0);

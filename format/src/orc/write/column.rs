@@ -16,7 +16,7 @@ use super::stripe::Group;
 use super::{numbers, strings};
 use crate::Pool;
 use crate::orc::bits::Bits;
-use crate::orc::kernels::{extend_with, extremes, map, vectorized};
+use crate::orc::kernels::{extremes, map, push_lengths};
 use crate::orc::proto::{self, encoding, stream};
 use crate::orc::schema::Column;
 use crate::orc::select::select;
@@ -266,14 +266,6 @@ fn children(data_type: &Type, groups: &[Group]) -> Result<Vec<Vec<Group>>> {
         groups.iter().map(|group| group.iter().map(|piece| child(piece, index)).collect()).collect()
     };
     (0..data_type.children().len()).map(child_groups).collect()
-}
-
-/// Appends the lengths between `offsets`.
-pub fn push_lengths(offsets: &[i32], lengths: &mut Vec<i32>) {
-    vectorized(
-        #[inline(always)]
-        || extend_with(lengths, offsets.iter().zip(&offsets[1..]), |(start, end)| end - start),
-    );
 }
 
 fn lists(encoder: &Encoder, groups: &[Group]) -> Values {

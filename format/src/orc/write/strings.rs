@@ -8,13 +8,13 @@ use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use skep_types::{Result, Type};
 
-use super::column::{Encoder, Position, Values, push_lengths, value_count};
+use super::column::{Encoder, Position, Values, value_count};
 use super::dictionary;
 use super::statistics::Summary;
 use super::stripe::Group;
 use crate::orc::bits::Bits;
 use crate::orc::bloom;
-use crate::orc::kernels::{compact, extremes, offsets};
+use crate::orc::kernels::{compact, extremes, offsets, push_lengths};
 use crate::orc::proto::{encoding, stream};
 
 /// The offsets and bytes of a `Utf8` or `Binary` array.
