@@ -241,7 +241,7 @@ impl Compactor {
                 return Ok(());
             }
             self.cancel.check()?;
-            std::thread::sleep(POLL);
+            catalog.clock().sleep(POLL);
             catalog.reap()?;
             clean(&self.store, Some(table))?;
         }

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use skep_format::acid::read_delete_events;
 use skep_table::{Store, StoredFile, TableView};
@@ -163,13 +163,14 @@ impl Compactor {
 
     /// Calls `attempt` once or, if `patient`, until it succeeds or has failed for a while.
     fn persist(&self, patient: bool, mut attempt: impl FnMut() -> Result<bool>) -> Result<bool> {
-        let mut first_failure = None;
+        let (clock, mut first_failure) = (self.store.catalog.clock(), None);
         while !attempt()? {
-            if !patient || first_failure.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+            let now = clock.instant();
+            if !patient || now - *first_failure.get_or_insert(now) > PATIENCE {
                 return Ok(false);
             }
             self.cancel.check()?;
-            std::thread::sleep(POLL);
+            clock.sleep(POLL);
         }
         Ok(true)
     }

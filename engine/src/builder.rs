@@ -7,7 +7,7 @@ use skep_format::Pool;
 use skep_storage::{LocalStorage, MemoryStorage, MeteredStorage, Storage};
 use skep_table::Store;
 use skep_txn::Catalog;
-use skep_types::{Clock, Error, IoContext, Result, SystemClock};
+use skep_types::{Clock, Error, IoContext, Result};
 
 use crate::Warehouse;
 use crate::locations::{IN_MEMORY_ROOT, OWN_DIRECTORY};
@@ -24,7 +24,7 @@ pub struct WarehouseBuilder {
     memory_limit: usize,
     manual_maintenance: bool,
     storage: Option<Arc<dyn Storage>>,
-    clock: Arc<dyn Clock>,
+    clock: Option<Arc<dyn Clock>>,
 }
 
 impl Default for WarehouseBuilder {
@@ -35,7 +35,7 @@ impl Default for WarehouseBuilder {
             memory_limit: DEFAULT_MEMORY_LIMIT,
             manual_maintenance: false,
             storage: None,
-            clock: Arc::new(SystemClock),
+            clock: None,
         }
     }
 }
@@ -63,14 +63,14 @@ impl WarehouseBuilder {
         Self { manual_maintenance, ..self }
     }
 
-    /// Keeps the tables' files in `storage`.
+    /// Keeps the tables' files in `storage`, and the catalog on its [host](Storage::host).
     pub fn storage(self, storage: Arc<dyn Storage>) -> Self {
         Self { storage: Some(storage), ..self }
     }
 
-    /// Dates commits, and expires history, by `clock`.
+    /// Dates commits, and expires history, by `clock` rather than the host's.
     pub fn clock(self, clock: Arc<dyn Clock>) -> Self {
-        Self { clock, ..self }
+        Self { clock: Some(clock), ..self }
     }
 
     /// Opens the warehouse in the directory `path`, making it if need be.
@@ -84,28 +84,29 @@ impl WarehouseBuilder {
             )));
         }
         let root = std::path::absolute(path).while_trying("open the warehouse", path)?;
-        let catalog =
-            Catalog::open(&root.join(OWN_DIRECTORY), !self.read_only, self.clock.clone())?;
-        let root = root.canonicalize().while_trying("open the warehouse", path)?;
+        let storage = self.storage.clone().unwrap_or_else(|| Arc::new(LocalStorage));
+        let (host, clock) = (storage.host(), self.clock_for(&*storage));
+        let catalog = Catalog::open(&host, &root.join(OWN_DIRECTORY), !self.read_only, clock)?;
+        let root = host.canonical(&root)?;
         let scratch = if self.read_only {
             std::env::temp_dir()
         } else {
-            root.join(OWN_DIRECTORY).join("tmp")
+            host.scratch_directory(root.join(OWN_DIRECTORY).join("tmp"))
         };
-        Ok(self.build(root, scratch, catalog, Arc::new(LocalStorage)))
+        Ok(self.build(root, scratch, catalog, storage))
     }
 
     /// Makes an empty warehouse whose catalog is in memory, as its files are unless
     /// [`storage`](Self::storage) says otherwise.
     pub fn in_memory(self) -> Result<Warehouse> {
         self.check()?;
-        let catalog = Catalog::in_memory(self.clock.clone())?;
-        Ok(self.build(
-            IN_MEMORY_ROOT.into(),
-            std::env::temp_dir(),
-            catalog,
-            Arc::new(MemoryStorage::default()),
-        ))
+        let storage = self.storage.clone().unwrap_or_else(|| Arc::new(MemoryStorage::default()));
+        let catalog = Catalog::in_memory(self.clock_for(&*storage))?;
+        Ok(self.build(IN_MEMORY_ROOT.into(), std::env::temp_dir(), catalog, storage))
+    }
+
+    fn clock_for(&self, storage: &dyn Storage) -> Arc<dyn Clock> {
+        self.clock.clone().unwrap_or_else(|| storage.host().clock())
     }
 
     fn check(&self) -> Result<()> {
@@ -126,9 +127,9 @@ impl WarehouseBuilder {
         root: PathBuf,
         scratch: PathBuf,
         catalog: Catalog,
-        default_storage: Arc<dyn Storage>,
+        storage: Arc<dyn Storage>,
     ) -> Warehouse {
-        let storage = Arc::new(MeteredStorage::new(self.storage.unwrap_or(default_storage)));
+        let storage = Arc::new(MeteredStorage::new(storage));
         let pool = self.threads.map_or_else(Pool::default, Pool::new);
         let store = Store::new(root, scratch, storage.clone(), catalog, pool, self.memory_limit);
         Warehouse::new(store, storage, self.read_only, !self.manual_maintenance)

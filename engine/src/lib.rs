@@ -35,6 +35,8 @@ mod scan;
 mod snapshot;
 mod spool;
 mod table;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod transaction;
 mod verify;
 mod warehouse;

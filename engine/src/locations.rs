@@ -6,7 +6,7 @@ use std::fmt::{self, Write};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use skep_storage::{LocalStorage, Storage};
+use skep_storage::{Host, Storage};
 use skep_types::{
     DEFAULT_DATABASE, Error, Result, TableId, TableKind, TableName, fold_name, same_name,
 };
@@ -205,13 +205,14 @@ impl Warehouse {
         self.path() != Path::new(IN_MEMORY_ROOT)
     }
 
-    /// What lies outside the warehouse's directory is on the local disk, wherever the warehouse is.
+    /// The machine that this process runs on.
+    pub(crate) fn host(&self) -> Arc<dyn Host> {
+        self.store().storage.host()
+    }
+
+    /// What lies outside the warehouse's directory is on the host's disk, wherever the warehouse is.
     pub(crate) fn storage_for(&self, path: &Path) -> Arc<dyn Storage> {
-        if path.starts_with(self.path()) {
-            self.store().storage.clone()
-        } else {
-            Arc::new(LocalStorage)
-        }
+        if path.starts_with(self.path()) { self.store().storage.clone() } else { self.host() }
     }
 }
 

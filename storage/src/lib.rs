@@ -1,13 +1,17 @@
-//! Where Skep keeps its files: one small trait over the local disk or memory.
+//! Where Skep keeps its files: one small trait over the local disk, memory or a simulated disk.
 //!
 //! Files are written once, front to back, and never change afterwards. A new file is durable once
 //! [`WriteFile::finish`] has returned and each new directory entry above it is synced.
 
 mod cursor;
+mod fork;
+mod host;
 mod local;
 mod memory;
 mod metered;
 mod scratch;
+#[cfg(feature = "testing")]
+pub mod simulated;
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
@@ -15,6 +19,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use cursor::FileCursor;
+pub use fork::{ForkSensitive, watch_forks, without_fork};
+pub use host::{Host, Lock, NO_PIN, Oldest, Roster, SessionId, SqliteFile};
 pub use local::LocalStorage;
 pub use memory::{MemoryFile, MemoryStorage};
 pub use metered::{IoCounts, MeteredStorage};
@@ -56,6 +62,11 @@ pub trait Storage: Debug + Send + Sync {
     /// Bytes left for new files near `path`, if the store has a limit.
     fn free_bytes(&self, _path: &Path) -> Result<Option<u64>> {
         Ok(None)
+    }
+
+    /// The machine from which these files are reached, and on which their catalog lies.
+    fn host(&self) -> Arc<dyn Host> {
+        Arc::new(LocalStorage)
     }
 }
 
@@ -127,6 +138,16 @@ pub fn sync_directories<'a>(
         .try_for_each(|parent| storage.sync_dir(parent))
 }
 
+/// The last of `path` and the directories above it that exists.
+pub fn deepest_existing<'a>(storage: &dyn Storage, path: &'a Path) -> Result<&'a Path> {
+    for ancestor in path.ancestors() {
+        if storage.stat(ancestor)?.is_some() {
+            return Ok(ancestor);
+        }
+    }
+    Ok(path)
+}
+
 /// Writes a small file whole.
 pub fn write_file(storage: &dyn Storage, path: &Path, bytes: &[u8]) -> Result<()> {
     let mut file = storage.create(path)?;
@@ -166,6 +187,11 @@ mod tests {
     #[test]
     fn local_disk() {
         behaves_as_a_file_tree(&LocalStorage, tempfile::tempdir().unwrap().path());
+    }
+
+    #[test]
+    fn simulated_disk() {
+        behaves_as_a_file_tree(&*simulated::SimulatedDisk::new(1).process(), Path::new("/w"));
     }
 
     #[test]

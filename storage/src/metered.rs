@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use skep_types::Result;
 
-use crate::{Entry, ReadFile, Storage, WriteFile};
+use crate::{Entry, Host, ReadFile, Storage, WriteFile};
 
 /// Totals since a [`MeteredStorage`] was made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -108,6 +108,10 @@ impl Storage for MeteredStorage {
 
     fn free_bytes(&self, path: &Path) -> Result<Option<u64>> {
         self.0.inner.free_bytes(path)
+    }
+
+    fn host(&self) -> Arc<dyn Host> {
+        self.0.inner.host()
     }
 }
 

@@ -1,11 +1,12 @@
 //! Opening and closing a catalog.
 
-use std::fs::{self, File};
+use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use skep_types::{Clock, Error, IoContext, Result};
+use skep_storage::Host;
+use skep_types::{Clock, Error, Result};
 
 use crate::commit::Queued;
 use crate::connections::{Connections, Durability, Location};
@@ -30,8 +31,13 @@ pub(crate) struct Shared {
 }
 
 impl Catalog {
-    /// Opens the catalog in `directory`. If `writable`, a missing one is made.
-    pub fn open(directory: &Path, writable: bool, clock: Arc<dyn Clock>) -> Result<Self> {
+    /// Opens the catalog in `directory` of `host`. If `writable`, a missing one is made.
+    pub fn open(
+        host: &Arc<dyn Host>,
+        directory: &Path,
+        writable: bool,
+        clock: Arc<dyn Clock>,
+    ) -> Result<Self> {
         let path = directory.join("catalog.db");
         let missing = || {
             let warehouse = directory.parent().unwrap_or(directory).display();
@@ -40,35 +46,34 @@ impl Catalog {
             ))
         };
         if writable {
-            fs::create_dir_all(directory).while_trying("create", directory)?;
-        } else if !path.exists() {
+            host.create_dir(directory)?;
+        } else if host.stat(&path)?.is_none() {
             return Err(missing());
         }
-        let connections = Connections::new(Location::File { path, writable });
+        let connections = Connections::new(Location::File { host: host.clone(), path, writable });
         if !connections.read(schema::exists)? {
             if !writable {
                 return Err(missing());
             }
             // The directories are synced first, so that whoever finds the tables can rely on them.
             for ancestor in directory.ancestors() {
-                if let Ok(opened) = File::open(ancestor) {
-                    opened.sync_all().while_trying("sync", ancestor)?;
+                match host.sync_dir(ancestor) {
+                    // A directory that cannot be read was not made just now.
+                    Err(error) if error.io_kind() == Some(ErrorKind::PermissionDenied) => {}
+                    other => other?,
                 }
             }
             connections.write(Durability::Synced, schema::create)?;
         }
-        Ok(Self::new(
-            connections,
-            Session::start(Some(directory.join("sessions")), writable)?,
-            clock,
-        ))
+        let session = Session::among(host.join(&directory.join("sessions"), writable)?);
+        Ok(Self::new(connections, session, clock))
     }
 
     /// A new catalog that lives in memory.
     pub fn in_memory(clock: Arc<dyn Clock>) -> Result<Self> {
         let connections = Connections::new(Location::Memory);
         connections.write(Durability::Synced, schema::create)?;
-        Ok(Self::new(connections, Session::start(None, true)?, clock))
+        Ok(Self::new(connections, Session::alone(), clock))
     }
 
     fn new(connections: Connections, session: Session, clock: Arc<dyn Clock>) -> Self {

@@ -3,12 +3,11 @@
 //! Invariant: no connection is open across a `fork`. SQLite remembers per process which locks it
 //! holds, and a child would inherit the memory but not the locks.
 
-use std::cell::{Cell, RefCell};
 use std::ffi::c_int;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Once, PoisonError, RwLock, RwLockWriteGuard, Weak};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -18,7 +17,8 @@ use rusqlite::hooks::Wal;
 use rusqlite::types::FromSql;
 use rusqlite::wal::CheckpointMode;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Params, Row};
-use skep_types::{Error, Result};
+use skep_storage::{ForkSensitive, Host, SqliteFile, watch_forks, without_fork};
+use skep_types::{Clock, Error, Result};
 
 use crate::schema::damaged;
 
@@ -103,11 +103,22 @@ struct Open {
     durability: Durability,
 }
 
-type Idle = Mutex<Vec<Open>>;
+/// The connections that are not in use.
+#[derive(Default)]
+struct Idle(Mutex<Vec<Open>>);
+
+impl ForkSensitive for Idle {
+    fn before_fork(&self) {
+        for open in self.0.lock().drain(..) {
+            // If this fails, closing only takes longer.
+            let _ = open.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
+        }
+    }
+}
 
 /// How a catalog is reached.
 pub(crate) enum Location {
-    File { path: PathBuf, writable: bool },
+    File { host: Arc<dyn Host>, path: PathBuf, writable: bool },
     Memory,
 }
 
@@ -132,7 +143,7 @@ impl Connections {
     pub fn new(location: Location) -> Self {
         let idle = Arc::<Idle>::default();
         if matches!(location, Location::File { .. }) {
-            close_before_forks(&idle);
+            watch_forks(&idle);
         }
         Self {
             location,
@@ -166,7 +177,7 @@ impl Connections {
     pub fn close(&self) {
         self.closed.store(true, Relaxed);
         if matches!(self.location, Location::File { .. }) {
-            without_fork(|| self.idle.lock().clear());
+            without_fork(|| self.idle.0.lock().clear());
         }
     }
 
@@ -194,20 +205,20 @@ impl Connections {
     }
 
     fn lend<T>(&self, work: impl FnOnce(&mut Open) -> Result<T>) -> Result<T> {
-        let mut idle = self.idle.lock();
-        let Location::File { path, writable } = &self.location else {
+        let mut idle = self.idle.0.lock();
+        let Location::File { host, path, writable } = &self.location else {
             // A catalog in memory is its one connection, so callers queue for it.
             if idle.is_empty() {
-                idle.push(configure(Connection::open_in_memory())?);
+                idle.push(configure(Connection::open_in_memory().map_err(explain)?)?);
             }
             return work(&mut idle[0]);
         };
         let reused = idle.pop();
         drop(idle);
-        let mut open = reused.map_or_else(|| connect(path, *writable), Ok)?;
+        let mut open = reused.map_or_else(|| connect(&**host, path, *writable), Ok)?;
         let result = work(&mut open);
         if open.connection.is_autocommit() && !self.closed.load(Relaxed) {
-            self.idle.lock().push(open);
+            self.idle.0.lock().push(open);
         }
         result
     }
@@ -288,10 +299,23 @@ impl Writer<'_> {
     }
 }
 
-fn connect(path: &Path, writable: bool) -> Result<Open> {
+fn connect(host: &dyn Host, path: &Path, writable: bool) -> Result<Open> {
     let mut flags = OpenFlags::SQLITE_OPEN_NO_MUTEX | OpenFlags::SQLITE_OPEN_READ_WRITE;
     flags.set(OpenFlags::SQLITE_OPEN_CREATE, writable);
-    let open = configure(Connection::open_with_flags(path, flags))?;
+    let opened = match host.sqlite_file(path) {
+        SqliteFile { path, vfs: None } => Connection::open_with_flags(path, flags),
+        SqliteFile { path, vfs: Some(vfs) } => {
+            Connection::open_with_flags_and_vfs(path, flags, vfs)
+        }
+    };
+    let mut connection = opened.map_err(explain)?;
+    let patience = Arc::new(Patience { clock: host.clock(), poll_limit: BUSY_POLLS.into() });
+    let (for_locks, for_log) = (patience.clone(), patience.clone());
+    connection.busy_handler(Some(move |polls| for_locks.wait(polls))).map_err(explain)?;
+    connection
+        .wal_hook(Some(move |log: &mut Wal, pages| restart_long_log(log, pages, &for_log)))
+        .map_err(explain)?;
+    let open = configure(connection)?;
     let sql = Sql(&open.connection);
     if !writable {
         sql.script("PRAGMA query_only = ON")?;
@@ -301,92 +325,47 @@ fn connect(path: &Path, writable: bool) -> Result<Open> {
     let mut polls = 0;
     loop {
         match sql.script("PRAGMA journal_mode = WAL") {
-            Err(Error::Busy(_)) if wait_for_lock(polls) => polls += 1,
+            Err(Error::Busy(_)) if patience.wait(polls) => polls += 1,
             other => return other.map(|()| open),
         }
     }
 }
 
-fn configure(connection: rusqlite::Result<Connection>) -> Result<Open> {
-    let mut connection = connection.map_err(explain)?;
-    connection.busy_handler(Some(wait_for_lock)).map_err(explain)?;
-    connection.wal_hook(Some(restart_long_log)).map_err(explain)?;
+fn configure(connection: Connection) -> Result<Open> {
     connection.set_prepared_statement_cache_capacity(128);
     Sql(&connection)
         .script("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY")?;
     Ok(Open { connection, durability: Durability::Synced })
 }
 
-/// SQLite's own handler backs off to 100 ms, which starves a process among busy writers.
-fn wait_for_lock(polls: i32) -> bool {
-    let goes_on = polls < POLL_LIMIT.get();
-    if goes_on {
-        std::thread::sleep(BUSY_POLL);
-    }
-    goes_on
+/// How one connection waits for a lock. SQLite's own handler backs off to 100 ms, which starves a
+/// process among busy writers.
+struct Patience {
+    clock: Arc<dyn Clock>,
+    poll_limit: AtomicI32,
 }
 
-thread_local!(static POLL_LIMIT: Cell<i32> = const { Cell::new(BUSY_POLLS) });
+impl Patience {
+    /// Waits a little, unless `polls` such waits were enough.
+    fn wait(&self, polls: i32) -> bool {
+        let goes_on = polls < self.poll_limit.load(Relaxed);
+        if goes_on {
+            self.clock.sleep(BUSY_POLL);
+        }
+        goes_on
+    }
+}
 
 /// SQLite's own checkpoint lets other writers in, so under several processes the log never starts
 /// over, and every commit pays for a checkpoint. This one holds them off. It waits only briefly for
 /// readers, and not at all once they have made the log very long.
-fn restart_long_log(log: &mut Wal, page_count: c_int) -> rusqlite::Result<()> {
+fn restart_long_log(log: &mut Wal, page_count: c_int, patience: &Patience) -> rusqlite::Result<()> {
     const LONG_PAGES: c_int = 1000;
     if page_count >= LONG_PAGES {
-        POLL_LIMIT.set(if page_count < 2 * LONG_PAGES { 16 } else { 0 });
+        patience.poll_limit.store(if page_count < 2 * LONG_PAGES { 16 } else { 0 }, Relaxed);
         // The commit is already durable, and the next one tries again.
         let _ = log.checkpoint_v2(CheckpointMode::RESTART);
-        POLL_LIMIT.set(BUSY_POLLS);
+        patience.poll_limit.store(BUSY_POLLS, Relaxed);
     }
     Ok(())
-}
-
-/// Every pool of the process. It is read-locked while a connection is in use.
-static POOLS: RwLock<Vec<Weak<Idle>>> = RwLock::new(Vec::new());
-
-thread_local! {
-    static FORKING: RefCell<Option<RwLockWriteGuard<'static, Vec<Weak<Idle>>>>> = const { RefCell::new(None) };
-}
-
-fn close_before_forks(idle: &Arc<Idle>) {
-    extern "C" fn before() {
-        let pools = POOLS.write().unwrap_or_else(PoisonError::into_inner);
-        for idle in pools.iter().filter_map(Weak::upgrade) {
-            for open in idle.lock().drain(..) {
-                // If this fails, closing only takes longer.
-                let _ =
-                    open.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
-            }
-        }
-        FORKING.set(Some(pools));
-    }
-    extern "C" fn after() {
-        FORKING.take();
-    }
-    static INSTALL: Once = Once::new();
-    INSTALL.call_once(|| {
-        // SAFETY: the handlers are plain functions that live as long as the process. The one that
-        // runs in the child only releases a lock that the forking thread holds.
-        unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after)) };
-    });
-    let mut pools = POOLS.write().unwrap_or_else(PoisonError::into_inner);
-    pools.retain(|pool| pool.strong_count() > 0);
-    pools.push(Arc::downgrade(idle));
-}
-
-/// Holds back any fork during `work`, so that no child inherits a lock that it takes.
-pub(crate) fn without_fork<T>(work: impl FnOnce() -> T) -> T {
-    thread_local!(static INSIDE: Cell<bool> = const { Cell::new(false) });
-    if INSIDE.replace(true) {
-        return work();
-    }
-    struct Leave;
-    impl Drop for Leave {
-        fn drop(&mut self) {
-            INSIDE.set(false);
-        }
-    }
-    let _guards = (POOLS.read(), Leave);
-    work()
 }

@@ -3,7 +3,7 @@
 //! While a turn is first in line for a table, other commits to that table wait. Turns only order
 //! writers: validation alone keeps them correct, so a turn may expire at any moment.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use skep_types::{CancelToken, Result, TableId};
 
@@ -59,15 +59,16 @@ impl Catalog {
         let params = (self.0.session.id.0, to_json(&tables)?, expires());
         let ticket = connections.write(Durability::Unsynced, |sql| sql.value(insert, params))?;
         let turn = Turn { catalog: self.clone(), ticket, ended: false };
-        let (started, mut renewed) = (Instant::now(), Instant::now());
+        let clock = self.clock();
+        let (started, mut renewed) = (clock.instant(), clock.instant());
         while connections.read(|sql| self.must_wait(sql, tables, Some(ticket)))? {
             cancel.check()?;
-            std::thread::sleep(POLL.max(started.elapsed() / 16).min(GRACE / 40));
-            if renewed.elapsed() > GRACE / 4 {
+            clock.sleep(POLL.max((clock.instant() - started) / 16).min(GRACE / 40));
+            if clock.instant() - renewed > GRACE / 4 {
                 let renew = "UPDATE turns SET expires = ? WHERE ticket = ?";
                 connections
                     .write(Durability::Unsynced, |sql| sql.run(renew, (expires(), ticket)))?;
-                renewed = Instant::now();
+                renewed = clock.instant();
             }
         }
         Ok(turn)

@@ -1,10 +1,9 @@
 //! The lock on the files of a warehouse's plain and external tables.
 
-use std::fs::{File, TryLockError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::RwLock;
-use skep_types::{Error, IoContext, Result};
+use skep_types::{Error, Result};
 
 use crate::Warehouse;
 use crate::locations::OWN_DIRECTORY;
@@ -28,24 +27,18 @@ pub(super) fn locked<T>(
         return work();
     }
     let path = warehouse.path().join(OWN_DIRECTORY);
-    let (directory, started) = (File::open(&path).while_trying("lock", &path)?, Instant::now());
-    while let Err(error) =
-        if is_exclusive { directory.try_lock() } else { directory.try_lock_shared() }
-    {
-        match error {
-            TryLockError::Error(error) => return Err(error).while_trying("lock", &path),
-            TryLockError::WouldBlock if started.elapsed() < LOCK_TIMEOUT => {
-                std::thread::sleep(Duration::from_millis(1))
-            }
-            TryLockError::WouldBlock => {
-                return Err(Error::Busy(
-                    "another process has held the files of plain tables for a minute; resume or end it".into(),
-                ));
-            }
+    let (host, clock) = (warehouse.host(), warehouse.store().catalog.clock());
+    let started = clock.instant();
+    loop {
+        if let Some(_held) = host.try_lock(&path, is_exclusive)? {
+            return work();
         }
+        if clock.instant() - started >= LOCK_TIMEOUT {
+            return Err(Error::Busy(
+                "another process has held the files of plain tables for a minute; resume or end it"
+                    .into(),
+            ));
+        }
+        clock.sleep(Duration::from_millis(1));
     }
-    let result = work();
-    // Closing is not enough, since a child that was forked meanwhile has the descriptor too.
-    let _ = directory.unlock();
-    result
 }

@@ -1,7 +1,7 @@
 //! Directories that a transaction makes before it commits, and that go if it does not.
 
 use std::collections::HashSet;
-use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -32,7 +32,7 @@ impl Provisional {
 
     /// Makes a hidden directory in `location` for files that are being written.
     pub fn staging(txn: &mut Transaction, location: &Path) -> Result<Arc<Self>> {
-        let (id, unique) = (txn.registration.register()?, RandomState::new().hash_one(0));
+        let (id, unique) = (txn.registration.register()?, txn.warehouse().host().random());
         let name = format!("{}{id}-{unique:x}", staging_prefix(txn.warehouse()));
         Self::make(txn.warehouse(), location.join(name), true)
     }

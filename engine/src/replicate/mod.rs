@@ -14,10 +14,10 @@ use std::sync::Arc;
 
 use places::Place;
 use skep_compaction::clean;
-use skep_storage::{LocalStorage, Storage};
+use skep_storage::Storage;
 use skep_table::Store;
 use skep_txn::{Catalog, FileEntry};
-use skep_types::{CancelToken, Error, IoContext, Result, SystemClock, Version};
+use skep_types::{CancelToken, Error, IoContext, Result, Version};
 use staging::Staging;
 
 use crate::Warehouse;
@@ -105,7 +105,7 @@ fn refusal(target: &Path, reason: impl std::fmt::Display) -> String {
 }
 
 fn open_target(warehouse: &Warehouse, path: &Path) -> Result<Store> {
-    let source = warehouse.store();
+    let (source, host) = (warehouse.store(), warehouse.host());
     let refuse = |reason| {
         Err(Error::invalid(refusal(path, format_args!("{reason}; choose another directory"))))
     };
@@ -113,21 +113,23 @@ fn open_target(warehouse: &Warehouse, path: &Path) -> Result<Store> {
         return refuse("it is a URL, and a warehouse must be a local directory");
     }
     let absolute = std::path::absolute(path).while_trying("resolve", path)?;
-    let existing = absolute.ancestors().find_map(|ancestor| ancestor.canonicalize().ok());
+    let existing = absolute.ancestors().find_map(|ancestor| host.canonical(ancestor).ok());
     if existing.is_some_and(|existing| existing.starts_with(&source.root)) {
         return refuse("it is within the warehouse");
     }
     let own = absolute.join(OWN_DIRECTORY);
     let storage: Arc<dyn Storage> =
-        if warehouse.is_on_disk() { source.storage.clone() } else { Arc::new(LocalStorage) };
-    if !own.exists() && storage.list(&absolute)?.iter().any(|entry| entry.name != "lost+found") {
+        if warehouse.is_on_disk() { source.storage.clone() } else { host.clone() };
+    if host.stat(&own)?.is_none()
+        && storage.list(&absolute)?.iter().any(|entry| entry.name != "lost+found")
+    {
         return refuse("it is neither empty nor a warehouse");
     }
-    let catalog = Catalog::open(&own, true, Arc::new(SystemClock))?;
-    let root = absolute.canonicalize().while_trying("resolve", path)?;
+    let catalog = Catalog::open(&host, &own, true, host.clock())?;
+    let root = host.canonical(&absolute)?;
     let target = Store::new(
         root,
-        own.join("tmp"),
+        host.scratch_directory(own.join("tmp")),
         storage,
         catalog,
         source.pool.clone(),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use skep_compaction::Activity;
 use skep_format::acid::InlinePayload;
@@ -115,7 +115,7 @@ impl Transaction {
                 CommitOutcome::Committed(version) => return Ok(Committed::at(version)),
                 CommitOutcome::Skipped(version) => return Ok(Committed::skipped(version)),
             }
-            let (started, newest) = (Instant::now(), catalog.pin()?);
+            let (started, newest) = (catalog.clock().instant(), catalog.pin()?);
             for table in &commit.tables {
                 let (work, reads) = (
                     self.snapshot.work.tables.get(&table.id).map(|work| &**work),
@@ -129,7 +129,8 @@ impl Transaction {
             if inspections % INSPECTIONS_BEFORE_TURN == 0 {
                 let tables: Vec<_> = commit.tables.iter().map(|table| table.id).collect();
                 self.turn = None;
-                self.turn = Some(catalog.take_turn(&tables, 2 * started.elapsed(), cancel)?);
+                let allowance = 2 * (catalog.clock().instant() - started);
+                self.turn = Some(catalog.take_turn(&tables, allowance, cancel)?);
             }
         }
     }

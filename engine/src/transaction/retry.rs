@@ -1,7 +1,5 @@
 //! Transactions that run again when they lose.
 
-use std::time::Instant;
-
 use skep_types::{Error, Result, Version};
 
 use super::{Transaction, TransactionOptions};
@@ -47,9 +45,9 @@ impl Warehouse {
         options: TransactionOptions,
         mut work: impl FnMut(&mut Transaction) -> Result<T>,
     ) -> Result<Committed<T>> {
-        let (mut losses, mut turn) = (0, None);
+        let (clock, mut losses, mut turn) = (self.store().catalog.clock(), 0, None);
         loop {
-            let started = Instant::now();
+            let started = clock.instant();
             let mut txn = Transaction::new(self, options.clone())?;
             txn.turn = turn.take();
             let value = if txn.skipped { None } else { Some(work(&mut txn)?) };
@@ -65,7 +63,7 @@ impl Warehouse {
             if losses >= LOSSES_BEFORE_TURN {
                 turn = Some(self.store().catalog.take_turn(
                     &tables,
-                    2 * started.elapsed(),
+                    2 * (clock.instant() - started),
                     &options.cancel,
                 )?);
             }

@@ -1,5 +1,8 @@
 //! The local file system.
 
+mod host;
+mod roster;
+
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::FileExt;
@@ -74,11 +77,7 @@ impl Storage for LocalStorage {
     }
 
     fn remove_empty_dir(&self, path: &Path) -> Result<bool> {
-        use ErrorKind::{DirectoryNotEmpty, NotADirectory};
-        match unless_missing(fs::remove_dir(path)) {
-            Err(error) if matches!(error.kind(), DirectoryNotEmpty | NotADirectory) => Ok(false),
-            other => other.map(|_| true).while_trying("remove", path),
-        }
+        whether_removed(fs::remove_dir(path)).while_trying("remove", path)
     }
 
     fn sync_dir(&self, path: &Path) -> Result<()> {
@@ -108,7 +107,16 @@ impl Storage for LocalStorage {
     }
 }
 
-fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+/// Whether a directory is gone, given the result of removing it.
+pub(crate) fn whether_removed(result: io::Result<()>) -> io::Result<bool> {
+    use ErrorKind::{DirectoryNotEmpty, NotADirectory};
+    match unless_missing(result) {
+        Err(error) if matches!(error.kind(), DirectoryNotEmpty | NotADirectory) => Ok(false),
+        other => other.map(|_| true),
+    }
+}
+
+pub(crate) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
