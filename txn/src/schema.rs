@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use skep_types::{Error, Result};
+use skep_types::{Error, Result, checksum};
 
 use crate::connections::Sql;
 
@@ -54,17 +54,13 @@ pub(crate) fn from_json<T: DeserializeOwned>(json: &str) -> Result<T> {
 /// A compact encoding, followed by its CRC32.
 pub(crate) fn to_blob(value: &impl Serialize) -> Result<Vec<u8>> {
     let mut blob = postcard::to_extend(value, Vec::new()).map_err(damaged)?;
-    blob.extend(crc32fast::hash(&blob).to_le_bytes());
+    checksum::seal(&mut blob, 0);
     Ok(blob)
 }
 
 pub(crate) fn from_blob<T: DeserializeOwned>(blob: &[u8]) -> Result<T> {
-    match blob.split_last_chunk() {
-        Some((body, crc)) if crc32fast::hash(body) == u32::from_le_bytes(*crc) => {
-            postcard::from_bytes(body).map_err(damaged)
-        }
-        _ => Err(damaged("a checksum does not match")),
-    }
+    let body = checksum::unseal(blob).ok_or_else(|| damaged("a checksum does not match"))?;
+    postcard::from_bytes(body).map_err(damaged)
 }
 
 pub(crate) fn damaged(cause: impl std::fmt::Display) -> Error {

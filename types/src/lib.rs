@@ -2,6 +2,8 @@
 //! the one [`Predicate`] and the one [`Error`]. Nothing here does I/O.
 
 mod cancel;
+#[doc(hidden)]
+pub mod checksum;
 mod clock;
 mod conform;
 mod data_type;

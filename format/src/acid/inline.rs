@@ -3,7 +3,7 @@
 //! They are a header in `postcard`, then the rows as an Arrow IPC stream, then a CRC32 of both.
 
 use arrow::array::RecordBatch;
-use skep_types::{BucketField, Error, Result, RowKey, RowSet, WriteId};
+use skep_types::{BucketField, Error, Result, RowKey, RowSet, WriteId, checksum};
 
 use super::KeyMap;
 use crate::ipc;
@@ -39,16 +39,13 @@ impl InlinePayload {
         if let Some(rows) = &self.rows {
             ipc::encode(rows, &mut bytes)?;
         }
-        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        checksum::seal(&mut bytes, 0);
         Ok(bytes)
     }
 
     /// Reads what [`encode`](Self::encode) made.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        let checked = bytes
-            .split_last_chunk()
-            .filter(|(body, crc)| crc32fast::hash(body) == u32::from_le_bytes(**crc));
-        let (body, _) = checked.ok_or_else(|| damaged("its checksum does not match"))?;
+        let body = checksum::unseal(bytes).ok_or_else(|| damaged("its checksum does not match"))?;
         let ((buckets, deleted), stream): ((Vec<(u16, u64)>, _), _) =
             postcard::take_from_bytes(body).map_err(damaged)?;
         let rows =

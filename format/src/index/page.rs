@@ -12,7 +12,7 @@ use std::ops::Deref;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use skep_types::{Error, Result};
+use skep_types::{Error, Result, checksum};
 
 /// A page is closed once it has this many bytes and two entries.
 pub(super) const FULL_BYTES: usize = 4000;
@@ -75,7 +75,7 @@ impl PageBuilder {
         let (start, count) = (out.len(), self.len() as u16);
         out.append(&mut self.entries);
         out.extend(self.starts.drain(..).chain([count]).flat_map(u16::to_le_bytes));
-        out.extend(crc32fast::hash(&out[start..]).to_le_bytes());
+        checksum::seal(out, start);
     }
 }
 
@@ -87,10 +87,8 @@ pub(super) struct Page<B = Vec<u8>> {
 
 impl<B: Deref<Target = [u8]>> Page<B> {
     pub fn parse(bytes: B) -> Result<Self> {
-        let checked = bytes
-            .split_last_chunk()
-            .filter(|(body, crc)| crc32fast::hash(body) == u32::from_le_bytes(**crc));
-        let (body, _) = checked.ok_or_else(|| damaged("a page's checksum does not match"))?;
+        let body =
+            checksum::unseal(&bytes).ok_or_else(|| damaged("a page's checksum does not match"))?;
         let layout = body.split_last_chunk().and_then(|(rest, count)| {
             let count = usize::from(u16::from_le_bytes(*count));
             Some((rest.len().checked_sub(2 * count).filter(|_| count > 0)?, count))

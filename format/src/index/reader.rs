@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use skep_storage::ReadFile;
-use skep_types::Result;
+use skep_types::{Result, checksum};
 
 use super::page::{Page, damaged};
 use super::{Location, Trailer};
@@ -30,13 +30,14 @@ impl Run {
             let mut words = [[0; 4]; 2];
             file.read_at(end, words.as_flattened_mut())?;
             let [length, stored_crc] = words.map(u32::from_le_bytes);
-            let start = end.checked_sub(length.into()).filter(|_| stored_crc == tail_crc);
+            let start =
+                end.checked_sub(length.into()).filter(|_| checksum::agrees(stored_crc, tail_crc));
             let start = start.ok_or_else(|| damaged("its end is not the one that was written"))?;
             let mut bytes = vec![0; length as usize];
             file.read_at(start, &mut bytes)?;
             let trailer = postcard::from_bytes::<Trailer>(&bytes).ok();
             let sound = |trailer: &Trailer| {
-                crc32fast::hash(&bytes) == tail_crc && trailer.height <= MAX_HEIGHT
+                checksum::agrees(checksum::hash(&bytes), tail_crc) && trailer.height <= MAX_HEIGHT
             };
             trailer.filter(sound).ok_or_else(|| damaged("its trailer's checksum does not match"))
         };

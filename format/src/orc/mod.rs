@@ -42,6 +42,7 @@ mod write;
 
 pub use compression::Codec;
 pub(crate) use kernels::vectorized;
+pub use kernels::with_each_kernel_level;
 pub use read::{Cache, OpenOptions, OrcFile, Read, ReadCounters, Rows, Split};
 pub(crate) use select::without_rows;
 pub use write::{OrcWriter, WriteOptions, WrittenFile};

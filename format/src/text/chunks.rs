@@ -15,7 +15,7 @@ use super::syntax::{Syntax, is_line_end};
 use crate::{Pool, Split};
 
 /// A chunk and its cells fit in a core's cache. Tests cut often.
-const CHUNK_BYTES: usize = if cfg!(test) { 256 } else { 1 << 20 };
+const CHUNK_BYTES: usize = if cfg!(any(test, fuzzing)) { 256 } else { 1 << 20 };
 
 /// The longest record. It bounds the memory that a quote without an end can take.
 pub(super) const MAX_RECORD_BYTES: usize = 64 << 20;

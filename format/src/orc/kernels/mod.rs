@@ -49,7 +49,7 @@ pub enum Then {
 }
 
 #[cfg(target_arch = "x86_64")]
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Level {
     Baseline,
     Avx2,
@@ -73,11 +73,36 @@ static LEVEL: std::sync::LazyLock<Level> = std::sync::LazyLock::new(|| {
     }
 });
 
+#[cfg(all(target_arch = "x86_64", fuzzing))]
+thread_local!(static CEILING: std::cell::Cell<Level> = const { std::cell::Cell::new(Level::Avx512) });
+
+/// Never above what the CPU has.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn level() -> Level {
+    #[cfg(fuzzing)]
+    return CEILING.get().min(*LEVEL);
+    #[cfg(not(fuzzing))]
+    *LEVEL
+}
+
+/// Runs `work` with the widest kernels and, in a fuzzer's build, with each narrower kind before.
+#[doc(hidden)]
+pub fn with_each_kernel_level(mut work: impl FnMut()) {
+    #[cfg(all(target_arch = "x86_64", fuzzing))]
+    for ceiling in [Level::Baseline, Level::Avx2] {
+        CEILING.set(ceiling);
+        work();
+        CEILING.set(Level::Avx512);
+    }
+    work();
+}
+
 /// The result of an AVX-512 kernel if the CPU can run it, and else `$otherwise`.
 macro_rules! accelerated {
     ($kernel:ident($($argument:expr),*), $otherwise:expr) => {{
         #[cfg(target_arch = "x86_64")]
-        let result = match *LEVEL {
+        let result = match level() {
             // SAFETY: the level says that the CPU has every feature that the kernels enable.
             Level::Avx512 => unsafe { avx512::$kernel($($argument),*) },
             _ => $otherwise,
@@ -92,7 +117,7 @@ macro_rules! accelerated {
 #[inline(always)]
 pub fn vectorized<R>(work: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]
-    if *LEVEL == Level::Avx2 {
+    if level() == Level::Avx2 {
         #[target_feature(enable = "avx2,bmi1,bmi2,lzcnt,popcnt")]
         fn run<R>(work: impl FnOnce() -> R) -> R {
             work()
@@ -173,7 +198,7 @@ fn unpack_avx2<T: Lane>(
     out: &mut Vec<T>,
 ) -> usize {
     #[cfg(target_arch = "x86_64")]
-    if *LEVEL != Level::Baseline {
+    if level() != Level::Baseline {
         // SAFETY: each other level has AVX2.
         return unsafe { avx2::unpack(bytes, width, count, then, out) };
     }

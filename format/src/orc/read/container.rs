@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use prost::Message;
 use skep_storage::ReadFile;
-use skep_types::{Error, Result};
+use skep_types::{Error, Result, checksum};
 
 use super::{Cache, OpenOptions, ReadCounters};
 use crate::orc::Codec;
@@ -40,7 +40,7 @@ fn not_orc() -> Error {
 }
 
 pub fn check_crc(bytes: &[u8], expected: Option<u32>) -> Result<()> {
-    match expected.is_none_or(|crc| crc == crc32fast::hash(bytes)) {
+    match expected.is_none_or(|crc| checksum::agrees(checksum::hash(bytes), crc)) {
         true => Ok(()),
         false => Err(wrong_checksum()),
     }
@@ -97,7 +97,7 @@ impl Container {
         }
         let footer = self.read_message_bytes(footer_start, footer_bytes, None)?;
         let mut crcs = [known_crc, postscript.tail_crc].into_iter().flatten();
-        if crcs.any(|crc| crc != postscript.checksum(&footer)) {
+        if crcs.any(|crc| !checksum::agrees(postscript.checksum(&footer), crc)) {
             return Err(wrong_checksum());
         }
 
