@@ -9,6 +9,7 @@ mod foreign;
 mod inline;
 mod inserts;
 mod key_map;
+mod later_fields;
 mod row_ids;
 mod scan;
 mod writer;

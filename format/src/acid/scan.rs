@@ -13,6 +13,7 @@ use arrow::datatypes::{SchemaRef, UInt64Type};
 use skep_types::{Field, Predicate, Result, Type, Value, arrow_schema, conform, same_name};
 
 use super::inserts::Holder;
+use super::later_fields::without_later_fields;
 use super::{Inserts, row_id_fields};
 use crate::orc::{Read, ReadCounters, Rows};
 use crate::{Split, batch_of};
@@ -118,10 +119,11 @@ impl RowScan {
             true => self.divide(&predicate, stored)?,
             false => (Predicate::TRUE, predicate),
         };
+        let is_event_file = matches!(inserts.holder, Holder::File(_, [_, ..]));
         let row_ids = self.row_ids.then(|| (inserts.clone(), partition.name.clone()));
         let assembly = Arc::new(Assembly {
             row_ids,
-            ..Assembly::new(self, schema, partition, stored, residual)
+            ..Assembly::new(self, schema, partition, stored, residual, is_event_file)
         });
         let columns = assembly.stored_positions.clone();
         match &inserts.holder {
@@ -167,7 +169,7 @@ impl RowScan {
         }
         let pruner =
             if self.pruning { self.divide(&predicate, stored)?.0 } else { Predicate::TRUE };
-        let assembly = Arc::new(Assembly::new(self, schema, partition, stored, predicate));
+        let assembly = Arc::new(Assembly::new(self, schema, partition, stored, predicate, false));
         let assemble = |split: Split| {
             let assembly = assembly.clone();
             split.map(move |batch| assembly.finish(&batch))
@@ -251,6 +253,8 @@ fn unnamed(columns: Vec<ArrayRef>, row_count: usize) -> Result<RecordBatch> {
 enum Recipe {
     /// This column of the batch, conformed to each type in turn.
     Read(usize, Vec<Type>),
+    /// This column, which compaction has rewritten in a wider type than its version has.
+    Narrow(usize, Type),
     Constant(Value, Type),
 }
 
@@ -260,6 +264,9 @@ impl Recipe {
             Self::Read(column, types) => types
                 .iter()
                 .try_fold(batch.column(*column).clone(), |array, to| conform(&array, to)),
+            Self::Narrow(column, to) => {
+                conform(&without_later_fields(batch.column(*column), to)?, to)
+            }
             Self::Constant(value, data_type) => value.to_array(data_type, batch.num_rows()),
         }
     }
@@ -284,6 +291,7 @@ impl Assembly {
         partition: &Partition,
         stored: &[Field],
         residual: Predicate,
+        is_event_file: bool,
     ) -> Self {
         let mut stored_positions = Vec::new();
         let mut column_of_position = vec![None; stored.len()];
@@ -303,6 +311,9 @@ impl Assembly {
                 stored_positions.len() - 1
             });
             let stored = &stored[position].data_type;
+            if is_event_file && stored != wanted && wanted.widens_to(stored) {
+                return Recipe::Narrow(read, wanted.clone());
+            }
             let steps = [is_padded(stored).then_some(stored), (stored != wanted).then_some(wanted)];
             Recipe::Read(read, steps.into_iter().flatten().cloned().collect())
         };

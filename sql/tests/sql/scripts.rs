@@ -75,7 +75,7 @@ macro_rules! features {
 
 features! {
     alter arithmetic files filters functions history inspect insert merge names queries refusals
-    subquery_sources tables transactions update_delete
+    subquery_sources tables transactions update_delete widened_history
 }
 
 macro_rules! anomalies {
