@@ -3,6 +3,7 @@
 mod calls;
 mod inputs;
 mod limits;
+mod released;
 mod scans;
 mod scripts;
 mod sessions;
