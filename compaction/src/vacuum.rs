@@ -204,7 +204,7 @@ impl Compactor {
             let view = existing_view(&self.store, table)?;
             (view.entry.name.clone(), view.horizon())
         };
-        let mut holders = catalog.pin_holders()?;
+        let mut holders = catalog.pin_holders(table)?;
         holders.retain(|holder| holder.revision < revision || holder.version < horizon);
         let writers =
             catalog.locks()?.into_iter().filter(|lock| lock.table == name).map(|lock| lock.process);

@@ -14,14 +14,15 @@ use crate::{Table, Warehouse};
 
 /// A warehouse at one version, with the writes so far of the transaction that it came from.
 ///
-/// While it or anything read from it is held, the files that it needs are kept.
+/// While it is held, the files of that version are kept. A table or a scan from it keeps only its own.
 #[derive(Clone)]
 pub struct Snapshot {
     pub(crate) warehouse: Warehouse,
-    pub(crate) pin: Arc<Pin>,
     pub(crate) work: Arc<Work>,
     /// Where a serializable transaction notes what it reads.
     pub(crate) reads: Option<Reads>,
+    /// Last, so that the pins of its tables go while it covers them, and are never published.
+    pub(crate) pin: Arc<Pin>,
 }
 
 impl Snapshot {

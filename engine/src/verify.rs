@@ -86,7 +86,7 @@ impl Warehouse {
             for problem in catalog.check_integrity()? {
                 found.note(None, None, Err(Error::corrupt(problem)))?;
             }
-            let (all_history, snapshot) = (catalog.pin_at(Version(0))?, self.snapshot()?);
+            let (all_history, snapshot) = (catalog.pin_all_history()?, self.snapshot()?);
             for entry in catalog.all_tables(&snapshot.pin)? {
                 let checked = snapshot
                     .table(&entry.name)

@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use skep_types::{Clock, Result, Revision, Version};
+use skep_types::{Clock, Result};
 
 use crate::Storage;
 
@@ -72,10 +72,8 @@ impl SessionId {
     }
 }
 
-/// Nothing at or after this revision, or this version, may be cleaned.
-pub type Oldest = (Revision, Version);
-/// What a session with no snapshot holds.
-pub const NO_PIN: Oldest = (Revision(u64::MAX), Version(u64::MAX));
+/// The most that a session can tell the others.
+pub const MAX_RECORD_BYTES: usize = 4096;
 
 /// The live sessions of a warehouse, as one of them sees them. Dropping it ends that session.
 ///
@@ -87,11 +85,12 @@ pub trait Roster: Send + Sync {
     /// Whether the others can see this session.
     fn is_registered(&self) -> bool;
 
-    /// Tells the others what this session holds. They see that once this returns.
-    fn publish(&self, oldest: Oldest) -> Result<()>;
+    /// Writes over the start of this session's record, which is empty at first and at most
+    /// [`MAX_RECORD_BYTES`] long. The others see that once this returns, and may see part of it before.
+    fn publish(&self, record: &[u8]) -> Result<()>;
 
-    /// What another session holds, unless it has ended or died.
-    fn probe(&self, id: SessionId) -> Result<Option<Oldest>>;
+    /// The record of another session, unless that has ended or died.
+    fn probe(&self, id: SessionId) -> Result<Option<Vec<u8>>>;
 
     /// The other sessions that may be alive.
     fn others(&self) -> Result<Vec<SessionId>>;

@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 pub use cursor::FileCursor;
 pub use fork::{ForkSensitive, watch_forks, without_fork};
-pub use host::{Host, Lock, NO_PIN, Oldest, Roster, SessionId, SqliteFile};
+pub use host::{Host, Lock, MAX_RECORD_BYTES, Roster, SessionId, SqliteFile};
 pub use local::LocalStorage;
 pub use memory::{MemoryFile, MemoryStorage};
 pub use metered::{IoCounts, MeteredStorage};

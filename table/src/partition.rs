@@ -187,6 +187,17 @@ impl PartitionView {
         })
     }
 
+    /// The keys of all its live rows.
+    pub fn live_rows(&self) -> Result<RowSet> {
+        let (mut stored, mut dead) = (RowSet::default(), RowSet::default());
+        for source in 0..self.sources.len() {
+            let keys = self.inserts(source)?.keys()?;
+            keys.stretches().for_each(|(first, count)| stored.insert_stretch(first, count));
+            dead.extend(keys.keys_at(&Vec::from_iter(&*self.dead_positions(source)?)).iter());
+        }
+        Ok(stored.without(&dead))
+    }
+
     /// Whether every one of `rows` is live.
     pub fn has_all(&self, rows: &RowSet) -> Result<bool> {
         /// Up to this many, asking for each costs less than applying all recent deletes.

@@ -8,7 +8,7 @@ use skep_format::acid::{Origin, Partition};
 use skep_format::hive::partition_values;
 use skep_format::index::Run;
 use skep_txn::{FileKind, Pin, TableEntry, TableHead};
-use skep_types::{Error, Field, IndexId, Predicate, Result, Version, WriteId};
+use skep_types::{Error, Field, IndexId, Predicate, Result, Revision, Version, WriteId};
 
 use crate::cache::{Files, TableCache};
 use crate::overlay::Overlay;
@@ -20,7 +20,7 @@ use crate::{OwnWrites, Store, StoredFile, scan_of};
 pub struct TableView {
     /// Its warehouse.
     pub store: Arc<Store>,
-    /// Its snapshot.
+    /// Its snapshot, which keeps the files of no other table.
     pub pin: Arc<Pin>,
     /// Its name and definition.
     pub entry: TableEntry,
@@ -52,6 +52,7 @@ pub struct TableStatistics {
 impl TableView {
     /// The table `entry` at `pin`. Fails if that version has expired.
     pub fn open(store: Arc<Store>, pin: Arc<Pin>, entry: TableEntry) -> Result<Self> {
+        let pin = pin.of_table(entry.id)?;
         let head = store.catalog.table_head(&pin, &entry)?;
         let (cache, hidden) = if pin.is_historical() {
             let later = store.catalog.changes(entry.id, pin.version(), pin.newest_version())?;
@@ -159,6 +160,15 @@ impl TableView {
                 && self.store.catalog.has_partition(&self.pin, self.entry.id, name)?)
     }
 
+    /// The partitions that the commits after its version may have written to or deleted from.
+    pub fn partitions_changed_since(&self) -> Result<BTreeSet<String>> {
+        let (catalog, table) = (&self.store.catalog, self.entry.id);
+        let Some(least) = self.committed.hidden.first() else { return Ok(BTreeSet::new()) };
+        let inline = catalog.inline(&self.pin, table, Revision(0))?.into_iter();
+        let in_files = catalog.partitions_written_since(&self.pin, table, *least)?;
+        Ok(inline.map(|entry| entry.events.partition).chain(in_files).collect())
+    }
+
     /// Whether the events of `write_id`, if they are in this view's files, are part of its version.
     pub(crate) fn shows(&self, write_id: WriteId) -> bool {
         !self.committed.hidden.contains(&write_id)
@@ -210,10 +220,10 @@ impl TableView {
         for partition in partitions {
             for file in self.all_files(Some(&partition.name))? {
                 let count = i128::from(file.entry.row_count);
-                rows += if matches!(file.entry.kind, FileKind::DeleteDelta(_)) {
-                    -count
-                } else {
-                    count
+                rows += match file.entry.kind {
+                    FileKind::DeleteDelta(_) => -count,
+                    FileKind::History(_) => 0,
+                    _ => count,
                 };
                 statistics.size_bytes += file.entry.size_bytes;
                 statistics.file_count += 1;

@@ -15,7 +15,8 @@ impl Catalog {
         Ok(tables.collect::<Result<Vec<_>>>()?.concat())
     }
 
-    /// The files of a table that some readable version needs now. A pin on version 0 keeps them.
+    /// The files of a table that some readable version needs now. Only
+    /// [`pin_all_history`](Self::pin_all_history) keeps them.
     pub fn retained_files(&self, table: TableId) -> Result<Vec<FileEntry>> {
         let query = format!(
             "{} WHERE table_id = ?1

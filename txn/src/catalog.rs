@@ -12,8 +12,8 @@ use crate::commit::Queued;
 use crate::connections::{Connections, Durability, Location};
 use crate::pins::Pins;
 use crate::reading::DefinitionCache;
-use crate::schema;
 use crate::sessions::Session;
+use crate::{schema, tombstones};
 
 /// A handle on a warehouse's catalog. Clones share one session.
 ///
@@ -64,6 +64,8 @@ impl Catalog {
                 }
             }
             connections.write(Durability::Synced, schema::create)?;
+        } else if writable && !connections.read(tombstones::exists)? {
+            connections.write(Durability::Synced, tombstones::create)?;
         }
         let session = Session::among(host.join(&directory.join("sessions"), writable)?);
         Ok(Self::new(connections, session, clock))

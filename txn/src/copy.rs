@@ -47,6 +47,7 @@ impl Catalog {
         let draft = Self::in_memory(self.0.clock.clone())?;
         draft.replace_with(self)?;
         draft.0.connections.write(Durability::Unsynced, |sql| {
+            crate::tombstones::create(sql)?;
             let gone = "SELECT id FROM tables WHERE dropped IS NOT NULL OR creator IS NOT NULL";
             for table in sql.values(gone, ())? {
                 forget_table(sql, TableId(table))?;

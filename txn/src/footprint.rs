@@ -41,7 +41,7 @@ pub struct Footprint {
     pub made_partition: bool,
     /// The rows that it deleted, by partition.
     pub deleted: BTreeMap<String, RowSet>,
-    /// Ascending hashes of the primary keys that it added.
+    /// Ascending hashes of the primary keys that it added or buried.
     pub key_hashes: Vec<u64>,
     /// It added more keys than are worth listing.
     pub unlisted_keys: bool,
@@ -64,6 +64,7 @@ impl Footprint {
             && self.overwritten.is_empty()
             && self.extended.is_empty()
             && self.deleted.is_empty()
+            && !self.adds_keys()
     }
 
     fn adds_keys(&self) -> bool {

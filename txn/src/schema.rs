@@ -37,6 +37,7 @@ pub(crate) fn create(sql: Sql<'_>) -> Result<()> {
         return Ok(());
     }
     sql.script(include_str!("schema.sql"))?;
+    crate::tombstones::create(sql)?;
     sql.script(&format!(
         "PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION}"
     ))

@@ -1,8 +1,10 @@
-//! Who has the warehouse open, and the oldest snapshot that each one holds.
+//! Who has the warehouse open, and the snapshots that each one holds.
 
 use skep_storage::Roster;
-pub(crate) use skep_storage::{NO_PIN, Oldest, SessionId};
+pub(crate) use skep_storage::SessionId;
 use skep_types::Result;
+
+use crate::holds::{self, Hold};
 
 pub(crate) struct Session {
     pub id: SessionId,
@@ -24,8 +26,8 @@ impl Session {
         self.roster.as_ref().is_none_or(|roster| roster.is_registered())
     }
 
-    pub fn publish(&self, oldest: Oldest) -> Result<()> {
-        self.roster.as_ref().map_or(Ok(()), |roster| roster.publish(oldest))
+    pub fn publish(&self, held: &[Hold]) -> Result<()> {
+        self.roster.as_ref().map_or(Ok(()), |roster| roster.publish(&holds::record(held)?))
     }
 
     pub fn is_alive(&self, id: SessionId) -> Result<bool> {
@@ -35,12 +37,12 @@ impl Session {
         }
     }
 
-    /// The other live sessions and their oldest pins.
-    pub fn others(&self) -> Result<Vec<(SessionId, Oldest)>> {
+    /// The other live sessions and what they hold.
+    pub fn others(&self) -> Result<Vec<(SessionId, Vec<Hold>)>> {
         let mut live = Vec::new();
         if let Some(roster) = &self.roster {
             for id in roster.others()? {
-                live.extend(roster.probe(id)?.map(|oldest| (id, oldest)));
+                live.extend(roster.probe(id)?.map(|record| (id, holds::parse(&record))));
             }
         }
         Ok(live)

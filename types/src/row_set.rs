@@ -43,6 +43,29 @@ impl RowSet {
         }
     }
 
+    /// Its keys that are not in `other`.
+    #[must_use]
+    pub fn without(&self, other: &Self) -> Self {
+        let mut rest = Self::default();
+        for (write_id, bucket, row_ids) in self.groups() {
+            let others = other.group(write_id, bucket);
+            rest.insert_group(
+                write_id,
+                bucket,
+                others.map_or_else(|| row_ids.clone(), |others| row_ids - others),
+            );
+        }
+        rest
+    }
+
+    /// Adds `count` consecutive keys from `first` on.
+    pub fn insert_stretch(&mut self, first: RowKey, count: u64) {
+        if count > 0 {
+            let row_ids = self.groups.entry((first.write_id, first.bucket)).or_default();
+            row_ids.insert_range(first.row_id..first.row_id + count);
+        }
+    }
+
     /// Whether `key` is in the set.
     pub fn contains(&self, key: RowKey) -> bool {
         self.group(key.write_id, key.bucket).is_some_and(|row_ids| row_ids.contains(key.row_id))

@@ -7,7 +7,6 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use roaring::RoaringTreemap;
 use skep_format::acid::{InlinePayload, Partition, read_delete_events};
 use skep_table::{MemoryWrite, Source, StoredFile, TableView};
 use skep_txn::{Change, FileKind, Pin, WriteCounts};
@@ -129,9 +128,7 @@ impl Events {
                 for number in touched {
                     let events = &self.partitions[*number];
                     let rows = if added { &events.inserted } else { &events.deleted }.get(&version);
-                    lots.extend(
-                        rows.map(|rows| (*number, without(rows, &events.transient), added)),
-                    );
+                    lots.extend(rows.map(|rows| (*number, rows.without(&events.transient), added)));
                 }
             }
             // A rebalance gives rows new keys, and changes none.
@@ -190,19 +187,8 @@ impl Overwrites {
             sets.range(since..version).for_each(|(_, rows)| all.add(rows));
             all
         };
-        without(&without(&union(&events.inserted), &union(&events.deleted)), &events.transient)
+        union(&events.inserted).without(&union(&events.deleted)).without(&events.transient)
     }
-}
-
-fn without(rows: &RowSet, others: &RowSet) -> RowSet {
-    let mut rest = RowSet::default();
-    for (write_id, bucket, row_ids) in rows.groups() {
-        let row_ids = others
-            .group(write_id, bucket)
-            .map_or_else(|| row_ids.clone(), |others| row_ids - others);
-        rest.insert_group(write_id, bucket, row_ids);
-    }
-    rest
 }
 
 struct Reading<'a> {
@@ -248,10 +234,10 @@ impl Reading<'_> {
         for source in sources.iter().filter(|source| matters(source)) {
             for (first, count) in source.inserts(store)?.keys()?.stretches() {
                 if overwritten || self.write_ids.contains(&first.write_id) {
-                    let mut row_ids = RoaringTreemap::new();
-                    row_ids.insert_range(first.row_id..first.row_id + count);
-                    let rows = inserted.entry(self.version(first.write_id)).or_default();
-                    rows.insert_group(first.write_id, first.bucket, row_ids);
+                    inserted
+                        .entry(self.version(first.write_id))
+                        .or_default()
+                        .insert_stretch(first, count);
                 }
             }
         }

@@ -61,7 +61,7 @@ impl ChangeFeed {
             )));
         }
         let catalog = &view.store.catalog;
-        let pin = catalog.pin_at(from)?;
+        let pin = catalog.pin_at(from)?.of_table(table.id())?;
         let changes = catalog.changes(table.id(), from, pin.newest_version())?;
         let definitions = catalog.definitions(table.id(), from, to)?;
         // If the first version is still kept now, nothing above was forgotten before it was read.

@@ -52,7 +52,7 @@ impl Warehouse {
                 compactor.flush(table)?;
             }
         }
-        let _keeps_all_history = source.catalog.pin_at(Version(0))?;
+        let _keeps_all_history = source.catalog.pin_all_history()?;
         check_lineage(&source.catalog, &target)?;
         target.catalog.reap()?;
         clean(&target, None)?;

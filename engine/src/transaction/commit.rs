@@ -223,6 +223,7 @@ fn table_commit(work: &TableWork, registration: &mut Registration) -> Result<Tab
             .into_iter()
             .map(|(partition, payload)| inline_events(partition, &payload))
             .collect::<Result<_>>()?,
+        tombstones: work.tombstones.clone(),
         added_partitions: own.added_partitions.iter().cloned().collect(),
         dropped_partitions: own.dropped_partitions.iter().cloned().collect(),
         dropped_indexes: work.dropped_indexes.clone(),

@@ -10,7 +10,7 @@ use skep_format::Batches;
 use skep_format::acid::RowScan;
 use skep_format::index::{KeyList, hash_key};
 use skep_table::{RowsByPartition, TableView, Within, scan_of};
-use skep_txn::{Footprint, Pin};
+use skep_txn::{Change, Footprint, Pin};
 use skep_types::{ColumnId, Error, Predicate, Result, Version, WriteId};
 
 use super::TableWork;
@@ -22,11 +22,13 @@ struct Difference {
     write_ids: BTreeSet<WriteId>,
     extended: BTreeSet<String>,
     deleted: RowsByPartition,
+    versions: Vec<Version>,
 }
 
 impl Difference {
-    fn add(&mut self, write_ids: &[WriteId], footprint: &Footprint) {
-        self.write_ids.extend(write_ids);
+    fn add(&mut self, change: &Change, footprint: &Footprint) {
+        self.versions.push(change.version);
+        self.write_ids.extend(&change.write_ids);
         self.extended.extend(footprint.extended.iter().cloned());
         for (partition, rows) in &footprint.deleted {
             self.deleted.entry(partition.clone()).or_default().add(rows);
@@ -67,7 +69,7 @@ impl Inspection<'_> {
                     return Err(conflict(change.version, "overwrote what this one read"));
                 }
                 Some(footprint) => {
-                    all.add(&change.write_ids, &footprint);
+                    all.add(&change, &footprint);
                     commits.push((change, footprint));
                 }
             }
@@ -82,7 +84,7 @@ impl Inspection<'_> {
         };
         for (change, footprint) in &commits[..commits.len() - 1] {
             let mut one = Difference::default();
-            one.add(&change.write_ids, footprint);
+            one.add(change, footprint);
             if let Some(reason) = self.objection(&before, &now, &one)? {
                 return Err(conflict(change.version, reason));
             }
@@ -138,15 +140,22 @@ impl Inspection<'_> {
             let is_own = |write_id| {
                 write_id >= skep_table::PROVISIONAL_WRITE_IDS || work.write_ids.contains(&write_id)
             };
-            let also_added = |batch: &RecordBatch| {
-                Ok(self
-                    .view
-                    .find(primary, &KeyList::of(batch.columns())?)?
-                    .iter()
-                    .any(|hit| is_own(hit.row.write_id)))
+            let adds_any = |keys: &KeyList| {
+                Ok(self.view.find(primary, keys)?.iter().any(|hit| is_own(hit.row.write_id)))
             };
+            let also_added = |batch: &RecordBatch| adds_any(&KeyList::of(batch.columns())?);
             if any_batch(added, &self.scan(&primary.columns, &Predicate::TRUE)?, also_added)? {
                 return Ok(Some("added the same primary key"));
+            }
+            let (catalog, mut buried) = (&self.view.store.catalog, KeyList::default());
+            for version in &difference.versions {
+                catalog
+                    .buried_keys(self.view.entry.id, *version)?
+                    .iter()
+                    .for_each(|key| buried.push(key));
+            }
+            if !buried.is_empty() && adds_any(&buried)? {
+                return Ok(Some("deleted a primary key that this one adds"));
             }
         }
         Ok(None)

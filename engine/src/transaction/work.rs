@@ -3,11 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use skep_format::index::hash_key;
 use skep_table::{MemoryWrite, OwnWrites, TableView};
-use skep_txn::{TableEntry, UpdateImages, WriteCounts};
+use skep_txn::{TableEntry, Tombstone, Tombstones, UpdateImages, WriteCounts};
 use skep_types::{DatabaseDefinition, IndexId, TableId, WriteId};
 
 use crate::plain::FileWork;
+
+/// Past this many, a transaction's keys are compared by inspection and not by their hashes.
+const MAX_KEY_HASHES: usize = 8192;
 
 #[derive(Clone, Default)]
 pub(crate) struct Work {
@@ -41,8 +45,9 @@ pub(crate) struct TableWork {
     pub packed: Option<Vec<MemoryWrite>>,
     /// The partitions that it made, or added rows to.
     pub extended: BTreeSet<String>,
-    /// The hashes of the primary keys that it added, unless there are too many.
+    /// The hashes of the primary keys that it added or buried, unless there are too many.
     pub key_hashes: Option<Vec<u64>>,
+    pub tombstones: Tombstones,
     pub operations: Vec<&'static str>,
     pub counts: WriteCounts,
     pub updates: UpdateImages,
@@ -61,6 +66,7 @@ impl TableWork {
             packed: Some(Vec::new()),
             extended: BTreeSet::new(),
             key_hashes: Some(Vec::new()),
+            tombstones: Tombstones::default(),
             operations: Vec::new(),
             counts: WriteCounts::default(),
             updates: UpdateImages::default(),
@@ -74,6 +80,19 @@ impl TableWork {
     pub fn redefine(&mut self, entry: TableEntry) {
         self.view = self.view.with_own(entry, self.view.own.clone());
         self.redefined = true;
+    }
+
+    /// Notes the hashes of more keys or, with none, that there were too many to list.
+    pub fn note_keys(&mut self, hashes: Option<&[u64]>) {
+        match (&mut self.key_hashes, hashes) {
+            (Some(all), Some(new)) if all.len() + new.len() <= MAX_KEY_HASHES => all.extend(new),
+            (all, _) => *all = None,
+        }
+    }
+
+    pub fn bury(&mut self, key: &[u8], tombstone: Tombstone) {
+        self.note_keys(Some(&[hash_key(key)]));
+        Arc::make_mut(&mut self.tombstones.added).insert(key.to_vec(), tombstone);
     }
 
     /// Notes a statement for the table's history.

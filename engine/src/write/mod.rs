@@ -2,9 +2,11 @@
 
 mod archive;
 mod change;
+mod graves;
 mod input;
 mod overwrite;
 mod pack;
+mod restore;
 mod rewrite;
 mod step;
 mod upsert;
@@ -16,11 +18,12 @@ use arrow::array::RecordBatch;
 pub use change::{Change, RowIds};
 pub(crate) use input::{Input, default_value};
 pub use overwrite::Overwrite;
+use overwrite::Replaced;
 pub(crate) use overwrite::overwritten_scope;
 use skep_format::Batches;
 use skep_format::hive::partition_name;
-use skep_txn::{Scope, UpdateImages, WriteCounts};
-use skep_types::{Error, Predicate, Result, TableKind, Value};
+use skep_txn::{Scope, Tombstones, UpdateImages, WriteCounts};
+use skep_types::{Error, Predicate, Result, TableKind, Value, Version};
 use step::Keys;
 pub use upsert::{RowTest, UpsertOptions};
 
@@ -78,7 +81,12 @@ impl<'t> TableWriter<'t> {
             return plain::write(self, data, overwrite);
         }
         if let Some(overwrite) = overwrite {
-            return self.replace(table, data, overwrite);
+            let replaced = overwritten_scope(table, overwrite)?;
+            // A table that starts over takes its change stream from the start too.
+            if replaced.scope.whole_table {
+                self.txn.table_work(table)?.tombstones = Tombstones::as_of(Version(0));
+            }
+            return self.replace(table, data, replaced);
         }
         table.transactional("written to")?;
         let mut step = self.txn.step(table)?;
@@ -261,14 +269,8 @@ impl<'t> TableWriter<'t> {
     }
 
     /// Writes a base in each partition that is replaced.
-    fn replace(
-        &mut self,
-        table: &Table,
-        data: Batches,
-        overwrite: Overwrite,
-    ) -> Result<WriteCounts> {
+    fn replace(&mut self, table: &Table, data: Batches, replaced: Replaced) -> Result<WriteCounts> {
         let view = table.transactional("overwritten")?;
-        let replaced = overwritten_scope(table, overwrite)?;
 
         // The new rows are indexed as in a table that the old ones have left.
         self.txn.table_work(table)?.own_mut().overwrite(replaced.scope.clone());

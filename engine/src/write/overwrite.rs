@@ -1,5 +1,7 @@
 //! Which partitions an overwrite replaces.
 
+use std::collections::BTreeSet;
+
 use skep_txn::Scope;
 use skep_types::{Error, Predicate, Result};
 
@@ -41,6 +43,11 @@ pub(crate) fn overwritten_scope(table: &Table, overwrite: Overwrite) -> Result<R
 }
 
 impl Replaced {
+    /// Just these partitions, which get no rows.
+    pub fn named(partitions: BTreeSet<String>) -> Self {
+        Self { scope: Scope { partitions, ..Scope::default() }, allowed: Predicate::FALSE }
+    }
+
     /// The whole scope, once the partitions that got rows are known.
     pub fn including(
         mut self,

@@ -19,9 +19,6 @@ use super::change::add_rows;
 use crate::transaction::{Registration, TableWork};
 use crate::{Table, Transaction};
 
-/// Past this many, a transaction's keys are compared by inspection and not by their hashes.
-const MAX_KEY_HASHES: usize = 8192;
-
 /// Collects a step. It changes nothing until it is applied.
 pub(super) struct Step<'a> {
     pub rows: RowWriter<'a>,
@@ -146,10 +143,7 @@ impl TableWork {
             .map(|primary| self.view.runs(primary.id))
             .transpose()?
             .unwrap_or_default();
-        match (&mut self.key_hashes, &written.key_hashes) {
-            (Some(all), Some(new)) if all.len() + new.len() <= MAX_KEY_HASHES => all.extend(new),
-            (all, _) => *all = None,
-        }
+        self.note_keys(written.key_hashes.as_deref());
         let may_repeat = written.may_repeat_a_key;
         let new_runs = self.add(written)?;
         for run in new_runs {
@@ -175,6 +169,8 @@ impl TableWork {
                     files.iter().any(|file| matches!(file.kind, skep_txn::FileKind::Base(_)));
                 self.last_delta = (!wrote_base).then_some(written.write_id);
                 self.write_ids.push(written.write_id);
+                // A query may outlive the commit, which adds these files at a later revision.
+                self.view.pin = self.view.pin.with_later_files()?;
             }
         }
         for partition in &written.partitions {

@@ -1,6 +1,6 @@
 //! Inserts or replaces rows by primary key, at a cost that follows the input.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -13,6 +13,7 @@ use skep_txn::WriteCounts;
 use skep_types::{Column, Error, Predicate, Result, Type, same_name};
 
 use super::Input;
+use super::graves::Graves;
 use super::step::Keys;
 use crate::{Alteration, ReadClaim, Table, Transaction};
 
@@ -22,8 +23,9 @@ pub type RowTest = Arc<dyn Fn(&RecordBatch) -> Result<BooleanArray> + Send + Syn
 /// How [`TableWriter::upsert_with`](crate::TableWriter::upsert_with) treats its input.
 #[derive(Clone, Default)]
 pub struct UpsertOptions {
-    /// The column whose highest value wins a key, against the stored row too. Without it, or on a
-    /// tie, the last row of the input wins.
+    /// The column whose highest value wins a key, against the stored row too, and against the delete
+    /// of the key for as long as the table keeps that version. Without it, or on a tie, the last row
+    /// of the input wins.
     pub sequence_by: Option<String>,
     /// Picks the rows of the input that delete their key.
     pub delete_when: Option<RowTest>,
@@ -48,14 +50,8 @@ pub(super) fn upsert(
     options: &UpsertOptions,
 ) -> Result<WriteCounts> {
     table.primary_key("an upsert")?;
-    let mut upsert = Upsert {
-        txn,
-        table: table.clone(),
-        options,
-        deleted_at: HashMap::new(),
-        counts: WriteCounts::default(),
-    };
-    upsert.chunk(&RecordBatch::new_empty(data.schema()), true)?;
+    let mut upsert = Upsert { txn, table: table.clone(), options, counts: WriteCounts::default() };
+    upsert.chunk(&RecordBatch::new_empty(data.schema()))?;
     let limit = table.warehouse.store().write_budget() / 4;
     let (mut chunk, mut bytes) = (Vec::<RecordBatch>::new(), 0);
     for batch in data {
@@ -67,8 +63,7 @@ pub(super) fn upsert(
             if let Some(first) = chunk.first().filter(|first| {
                 bytes >= limit || first.schema_ref().fields() != piece.schema_ref().fields()
             }) {
-                upsert
-                    .chunk(&concat_batches(&first.schema(), &std::mem::take(&mut chunk))?, false)?;
+                upsert.chunk(&concat_batches(&first.schema(), &std::mem::take(&mut chunk))?)?;
                 bytes = 0;
             }
             bytes += batch_bytes(&piece) + 64 * piece.num_rows();
@@ -77,8 +72,8 @@ pub(super) fn upsert(
     }
     match &chunk[..] {
         [] => {}
-        [only] => upsert.chunk(only, true)?,
-        [first, ..] => upsert.chunk(&concat_batches(first.schema_ref(), &chunk)?, true)?,
+        [only] => upsert.chunk(only)?,
+        [first, ..] => upsert.chunk(&concat_batches(first.schema_ref(), &chunk)?)?,
     }
     Ok(upsert.counts)
 }
@@ -87,13 +82,11 @@ struct Upsert<'a> {
     txn: &'a mut Transaction,
     table: Table,
     options: &'a UpsertOptions,
-    /// The sequence at which earlier chunks deleted each key, so that chunking changes no result.
-    deleted_at: HashMap<Vec<u8>, Vec<u8>>,
     counts: WriteCounts,
 }
 
 impl Upsert<'_> {
-    fn chunk(&mut self, batch: &RecordBatch, is_last: bool) -> Result<()> {
+    fn chunk(&mut self, batch: &RecordBatch) -> Result<()> {
         if batch.num_columns() == 0 && batch.num_rows() == 0 {
             return Ok(());
         }
@@ -134,14 +127,14 @@ impl Upsert<'_> {
         let mut winners: Vec<u32> = of_one_key
             .filter_map(|rows| rows.iter().copied().max_by_key(|row| sequence(*row)))
             .collect();
-        if !self.deleted_at.is_empty() {
-            winners.retain(|row| {
-                sequence(*row) >= self.deleted_at.get(keys.get(*row as usize)).map(Vec::as_slice)
-            });
-        }
         let mut hits = table.view.find_ordered(primary, &keys, &winners)?;
-        winners.sort_unstable();
         let stored: BTreeSet<usize> = hits.iter().map(|hit| hit.key).collect();
+        winners.retain(|row| !stored.contains(&(*row as usize)));
+        let graves = sequence_column.map(|column| Graves { table: &table, column, keys: &keys });
+        if let Some((graves, sequences)) = graves.as_ref().zip(sequences.as_ref()) {
+            winners = graves.outliving(self.txn, winners, sequences, is_delete)?;
+        }
+        winners.sort_unstable();
         let mut unchanged = Vec::new();
         if let Some(column) = sequence_column.filter(|_| !hits.is_empty()) {
             let stored = read(&table, [column], &hits)?;
@@ -156,19 +149,13 @@ impl Upsert<'_> {
         }
         let (removed, replaced): (Vec<_>, Vec<_>) =
             hits.into_iter().partition(|hit| is_delete(hit.key));
-        let (absent_deletes, added): (Vec<_>, Vec<_>) = winners
-            .into_iter()
-            .filter(|row| !stored.contains(&(*row as usize)))
-            .partition(|row| is_delete(*row as usize));
-        if !is_last {
-            for row in
-                removed.iter().map(|hit| hit.key as u32).chain(absent_deletes.iter().copied())
-            {
-                self.deleted_at.extend(
-                    sequence(row)
-                        .map(|sequence| (keys.get(row as usize).to_vec(), sequence.to_vec())),
-                );
-            }
+        let (absent_deletes, added): (Vec<_>, Vec<_>) =
+            winners.into_iter().partition(|row| is_delete(*row as usize));
+        if let Some(graves) = &graves
+            && let Some(sequences) = input.given(batch, graves.column)?
+        {
+            let absent = absent_deletes.iter().map(|row| *row as usize);
+            graves.bury(self.txn, removed.iter().map(|hit| hit.key).chain(absent), &sequences)?;
         }
         // These keys were decided on but not written, so no footprint would show a race on them.
         unchanged.extend(absent_deletes);

@@ -133,6 +133,40 @@ fn restore_brings_back_rows_columns_and_partitions_as_a_new_commit() {
 }
 
 #[test]
+fn restore_writes_only_the_rows_that_differ_and_conflicts_with_any_write() {
+    let (_directory, warehouse) = on_disk();
+    create(&warehouse, "t", keyed_table().partitioned_by(["v"]).unwrap());
+    let good = insert(&warehouse, "t", (0..4 * LARGE).map(|k| (k, k % 2)).chain([(-1, 7)]));
+    let rows = read(&warehouse, "t");
+    warehouse.transact(|txn| txn.table("t")?.upsert(pairs([(0, 1), (1, 8), (-2, 0)]))).unwrap();
+    compact(&warehouse, "t", CompactionKind::Major);
+    delete(&warehouse, "t", col("k").eq(2));
+    warehouse.transact(|txn| txn.table("t")?.add_partition(&[9.into()])).unwrap();
+    let bad = warehouse.transact(|txn| txn.table("t")?.drop_partitions(&col("v").eq(7))).unwrap();
+
+    let mut other = warehouse.begin().unwrap();
+    other.table("t").unwrap().delete(col("k").eq(100)).unwrap();
+    let restored = warehouse.transact(|txn| txn.table("t")?.restore(good)).unwrap();
+    assert!(matches!(other.commit(), Err(Error::Conflict { .. })));
+    let mut changes = feed(&warehouse, bad, None);
+    changes.sort();
+    let expected = [
+        "-1|7|insert",
+        "-2|0|delete",
+        "0|0|insert",
+        "0|1|delete",
+        "1|1|insert",
+        "1|8|delete",
+        "2|0|insert",
+    ];
+    assert_eq!(changes, expected.map(|change| format!("{change}|{restored}")));
+    let table = warehouse.snapshot().unwrap().table("t").unwrap();
+    assert_eq!(table.partitions().unwrap(), table.at(good).unwrap().partitions().unwrap());
+    assert_eq!(read(&warehouse, "t"), rows);
+    assert_sound(&warehouse);
+}
+
+#[test]
 fn rebalance_and_restore_give_new_row_keys_and_conflict_with_an_old_delete() {
     let (_directory, warehouse) = on_disk();
     create(&warehouse, "t", keyed_table());

@@ -86,7 +86,7 @@ impl Run<'_> {
             false => col("p").eq(self.random.below(3) as i64),
         };
         let mut writer = txn.table("t")?;
-        match self.random.below(22) {
+        match self.random.below(23) {
             0..=2 if definition.primary_key().is_some() => {
                 _ = writer.upsert(self.rows(&table, false))?
             }
@@ -99,7 +99,16 @@ impl Run<'_> {
             14 if partition != Predicate::TRUE => _ = writer.drop_partitions(&partition)?,
             14 | 15 => _ = writer.truncate(&partition)?,
             16 => writer.rebalance(&partition, None)?,
-            17 => _ = writer.restore(self.random.pick(&table.history()?).version)?,
+            17 | 18 => {
+                let history = table.history()?;
+                let depth = self.random.pick(&[3, history.len()]).min(history.len());
+                let version = self.random.pick(&history[..depth]).version;
+                writer.restore(version)?;
+                assert_eq!(
+                    shown(writer.table().scan().run()?),
+                    shown(table.at(version)?.scan().run()?)
+                );
+            }
             _ => txn.alter_table("t", self.alteration(&table))?,
         }
         Ok(())
@@ -125,11 +134,12 @@ impl Run<'_> {
             table.history().unwrap().iter().rev().map(|entry| entry.version).collect();
         for (version, (schema, rows)) in &self.seen {
             match table.at(*version) {
-                Ok(old) => assert_eq!(
-                    (&old.schema(), &shown(old.scan().run().unwrap())),
-                    (schema, rows),
-                    "at {version}"
-                ),
+                Ok(old) => {
+                    let found = (&old.schema(), &shown(old.scan().run().unwrap()));
+                    assert_eq!(found, (schema, rows), "at {version}");
+                    let count = old.statistics().unwrap().row_count;
+                    assert!(count.is_none_or(|count| count == rows.len() as u64), "at {version}");
+                }
                 Err(error) => assert!(
                     matches!(error, Error::HistoryExpired(_)) && *version < retained[0],
                     "{error}"

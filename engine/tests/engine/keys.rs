@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use skep::arrow::array::{AsArray, BooleanArray, RecordBatch, record_batch};
+use skep::arrow::array::{AsArray, BooleanArray, RecordBatch, StringArray, record_batch};
 use skep::*;
 
+use crate::hooks::*;
 use crate::support::*;
 
 fn upsert(warehouse: &Warehouse, rows: RecordBatch, options: &UpsertOptions) -> (u64, u64, u64) {
@@ -127,6 +128,115 @@ fn the_highest_sequence_wins_against_the_batch_and_the_table() {
     );
     assert_eq!(upsert(&warehouse, changes.unwrap(), &change_stream()), (1, 1, 1));
     assert_eq!(read(&warehouse, "t"), [(1, 10), (2, 12), (4, 10), (6, 1)]);
+}
+
+/// Events of a change stream: each a key, its sequence, and `u` or `d`.
+fn events(events: impl IntoIterator<Item = (i64, i64, &'static str)>) -> RecordBatch {
+    let (keys, sequences, ops): (Vec<_>, Vec<_>, Vec<_>) = events.into_iter().collect();
+    let ops = Arc::new(StringArray::from(ops));
+    RecordBatch::try_from_iter([("k", integers(keys)), ("v", integers(sequences)), ("op", ops)])
+        .unwrap()
+}
+
+#[test]
+fn a_late_event_does_not_revive_a_deleted_key_until_its_history_has_gone() {
+    let (directory, warehouse, clock) = on_disk_with_clock();
+    create(&warehouse, "t", keyed_table());
+    let apply = |rows| upsert(&warehouse, rows, &change_stream());
+    let (first, deletes) =
+        (events([(1, 5, "u"), (2, 5, "u")]), events([(1, 10, "d"), (3, 10, "d")]));
+    apply(first.clone());
+    assert_eq!(apply(deletes.clone()), (0, 0, 1));
+    compact(&warehouse, "t", CompactionKind::Major);
+    warehouse.transact(|txn| txn.table("t")?.rebalance(&Predicate::TRUE, None)).unwrap();
+    let version = warehouse.version().unwrap();
+    assert_eq!(apply(deletes), (0, 0, 0));
+    assert_eq!(warehouse.version().unwrap(), version);
+
+    let late = events([(0, 1, "u"), (1, 9, "u"), (3, 9, "u"), (4, 1, "u")]);
+    let other = Warehouse::builder().clock(clock.clone()).open(directory.path()).unwrap();
+    assert_eq!(upsert(&other, late, &change_stream()), (2, 0, 0));
+    drop(other);
+    assert_eq!(apply(events([(1, 10, "u"), (3, 12, "d")])), (1, 0, 0));
+    assert_eq!(apply(events([(3, 11, "u")])), (0, 0, 0));
+    assert_eq!(read(&warehouse, "t"), [(0, 1), (1, 10), (2, 5), (4, 1)]);
+
+    clock.advance(std::time::Duration::from_hours(8 * 24));
+    warehouse.maintain().unwrap();
+    assert_eq!(apply(events([(3, 11, "u")])), (1, 0, 0));
+}
+
+#[test]
+fn the_order_and_grouping_of_events_do_not_matter() {
+    let stream: Vec<_> =
+        (0..60).map(|n| (n * 7 % 11, n, if n % 3 == 0 { "d" } else { "u" })).collect();
+    let last: std::collections::BTreeMap<_, _> =
+        stream.iter().map(|event| (event.0, *event)).collect();
+    let expected: Vec<_> =
+        last.values().filter(|last| last.2 == "u").map(|last| (last.0, last.1)).collect();
+    for (stride, batch_rows, statements) in [(59, 1, 1), (13, 4, 1), (37, 3, 5), (1, 7, 2)] {
+        let warehouse = Warehouse::in_memory().unwrap();
+        create(&warehouse, "t", keyed_table());
+        let twice: Vec<_> = (0..120).map(|n| stream[n * stride % 60]).collect();
+        for transaction in twice.chunks(batch_rows * statements) {
+            let mut txn = warehouse.begin().unwrap();
+            for batch in transaction.chunks(batch_rows) {
+                txn.table("t")
+                    .unwrap()
+                    .upsert_with(events(batch.to_vec()), change_stream())
+                    .unwrap();
+            }
+            txn.commit().unwrap();
+        }
+        assert_eq!(read(&warehouse, "t"), expected);
+    }
+}
+
+#[test]
+fn a_late_event_conflicts_with_a_delete_that_it_did_not_see() {
+    for (late_rows, deletes) in [(1, 1), (2 * LARGE, 1), (1, 2 * LARGE)] {
+        let warehouse = Warehouse::in_memory().unwrap();
+        create(&warehouse, "t", keyed_table());
+        let mut late = warehouse.begin().unwrap();
+        let rows = events((0..late_rows).map(|k| (k, 1, "u")));
+        late.table("t").unwrap().upsert_with(rows, change_stream()).unwrap();
+        upsert(&warehouse, events((0..deletes).map(|k| (-k, 2, "d"))), &change_stream());
+        assert!(matches!(late.commit(), Err(Error::Conflict { .. })));
+    }
+}
+
+#[test]
+fn truncating_or_restoring_takes_the_tombstones_back_too() {
+    let warehouse = Warehouse::in_memory().unwrap();
+    create(&warehouse, "t", keyed_table());
+    let apply = |rows| upsert(&warehouse, rows, &change_stream());
+    apply(events([(1, 10, "d"), (9, 1, "u")]));
+    let version = warehouse.version().unwrap();
+    apply(events([(2, 10, "d")]));
+    warehouse.transact(|txn| txn.table("t")?.restore(version)).unwrap();
+    assert_eq!(apply(events([(1, 5, "u"), (2, 5, "u")])), (1, 0, 0));
+    warehouse.transact(|txn| txn.table("t")?.truncate(&Predicate::TRUE)).unwrap();
+    assert_eq!(apply(events([(1, 5, "u"), (2, 5, "u")])), (2, 0, 0));
+}
+
+#[test]
+fn a_catalog_from_before_tombstones_is_read_copied_and_written() {
+    let ((directory, warehouse), target) = (on_disk(), tempfile::tempdir().unwrap());
+    create(&warehouse, "t", keyed_table());
+    insert(&warehouse, "t", [(1, 1), (2, 2)]);
+    drop(warehouse);
+    let catalog = rusqlite::Connection::open(directory.path().join("_skep/catalog.db")).unwrap();
+    catalog.execute_batch("DROP TABLE tombstones").unwrap();
+    drop(catalog);
+    let reader = Warehouse::builder().read_only(true).open(directory.path()).unwrap();
+    assert_sound(&reader);
+    reader.replicate(target.path(), CancelToken::default()).unwrap();
+    for warehouse in [directory.path(), target.path()].map(reopen) {
+        for event in [(1, 5, "d"), (1, 4, "u")] {
+            upsert(&warehouse, events([event]), &change_stream());
+        }
+        assert_eq!(read(&warehouse, "t"), [(2, 2)]);
+    }
 }
 
 #[test]

@@ -74,6 +74,30 @@ fn any_format_loads_into_any_kind_of_table() {
 }
 
 #[test]
+fn loaded_orc_files_keep_their_rows_through_compactions() {
+    for row_count in [2, LARGE] {
+        let ((directory, warehouse), incoming) = (on_disk(), tempfile::tempdir().unwrap());
+        create(&warehouse, "t", pairs_table());
+        let rows = |file: i64| (file * row_count..(file + 1) * row_count).map(|k| (k, -k));
+        for files in [0..2, 2..3] {
+            for file in files {
+                let path = incoming.path().join(format!("{file}.orc"));
+                export(&warehouse, pairs(rows(file)).into(), path, ExportOptions::default())
+                    .unwrap();
+            }
+            load(&warehouse, moving(incoming.path())).unwrap();
+            compact(&warehouse, "t", CompactionKind::Flush);
+        }
+        compact(&warehouse, "t", CompactionKind::Minor);
+        assert_eq!(names_in(directory.path().join("t")), ["delta_0000001_0000002"]);
+        assert!(read(&warehouse, "t").into_iter().eq((0..3).flat_map(rows)));
+        delete(&warehouse, "t", col("k").eq(0));
+        compact(&warehouse, "t", CompactionKind::Major);
+        assert!(read(&reopen(directory.path()), "t").into_iter().eq((0..3).flat_map(rows).skip(1)));
+    }
+}
+
+#[test]
 fn a_load_that_fails_or_is_rolled_back_changes_nothing() {
     for definition in [managed(), pairs_table(), keyed_table()] {
         let ((directory, warehouse), incoming) = (on_disk(), tempfile::tempdir().unwrap());

@@ -244,6 +244,49 @@ fn a_table_that_is_dropped_and_remade_under_a_reader_takes_another_directory() {
 }
 
 #[test]
+fn paused_readers_keep_their_own_files_and_none_that_came_later() {
+    let (directory, warehouse) = on_disk();
+    create(&warehouse, "t", pairs_table().with_property("skep.history.retention", "0"));
+    insert(&warehouse, "t", large(0));
+    insert(&warehouse, "t", [(-1, 0)]);
+    let (reader, mut paused) = (reopen(directory.path()), Vec::new());
+    for round in 0..10 {
+        if round % 5 == 0 {
+            paused.push((reader.snapshot().unwrap(), read(&warehouse, "t")));
+        }
+        warehouse.transact(|txn| update(txn, "t", col("k").lt(9), |v| v + 1)).unwrap();
+        compact(&warehouse, "t", CompactionKind::Major);
+        create(&warehouse, "staging", pairs_table());
+        insert(&warehouse, "staging", large(0));
+        warehouse.transact(|txn| txn.drop_table("staging")).unwrap();
+    }
+    assert_eq!(
+        directories(&warehouse),
+        ["base_0000007", "base_0000012", "delta_0000001_0000001_0000"]
+    );
+    assert_eq!(files_under(&directory.path().join("staging")), [] as [&Path; 0]);
+    for (snapshot, rows) in paused {
+        assert_eq!(read_at(&snapshot, "t"), rows);
+    }
+    warehouse.maintain().unwrap();
+    assert_eq!(directories(&warehouse), ["base_0000012"]);
+    assert_eq!(names_in(directory.path()), ["_skep", "t"]);
+}
+
+#[test]
+fn a_query_of_a_transactions_own_files_outlives_its_commit_and_their_compaction() {
+    let (_directory, warehouse) = on_disk();
+    create(&warehouse, "t", pairs_table().with_property("skep.history.retention", "0"));
+    let mut txn = warehouse.begin().unwrap();
+    txn.table("t").unwrap().insert(pairs(large(0))).unwrap();
+    let query = txn.snapshot().table("t").unwrap().scan();
+    txn.commit().unwrap();
+    delete(&warehouse, "t", col("v").eq(0));
+    compact(&warehouse, "t", CompactionKind::Major);
+    assert!(scanned_pairs(query).into_iter().eq(large(0)));
+}
+
+#[test]
 fn a_reader_that_races_the_cleaner_gets_all_of_a_version_or_expiry() {
     let (directory, warehouse) = on_disk();
     create(&warehouse, "t", pairs_table().with_property("skep.history.retention", "0"));

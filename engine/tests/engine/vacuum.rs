@@ -136,6 +136,34 @@ fn no_byte_of_a_dropped_column_is_left_even_in_a_lone_base() {
 }
 
 #[test]
+fn no_byte_of_a_tombstone_is_left() {
+    let (_directory, warehouse) = people();
+    add(&warehouse, 0..3, "a", |_| false);
+    let options = UpsertOptions {
+        sequence_by: Some("note".into()),
+        delete_when: Some(Arc::new(|batch| Ok(vec![true; batch.num_rows()].into()))),
+        ..UpsertOptions::default()
+    };
+    let event =
+        arrow::array::record_batch!(("id", Utf8, [SECRET]), ("note", Utf8, [SECRET])).unwrap();
+    warehouse.transact(|txn| txn.table("t")?.upsert_with(event.clone(), options.clone())).unwrap();
+    assert_erases(&warehouse);
+}
+
+#[test]
+fn a_reader_of_another_table_is_not_in_the_way() {
+    let (directory, warehouse) = people();
+    create(&warehouse, "other", pairs_table());
+    insert(&warehouse, "other", [(1, 1)]);
+    add(&warehouse, 0..LARGE, "a", |id| id % 2 == 0);
+    let scans = [warehouse.clone(), reopen(directory.path())]
+        .map(|reader| reader.snapshot().unwrap().table("other").unwrap().scan());
+    delete(&warehouse, "t", col("note").eq(SECRET));
+    assert_erases(&warehouse);
+    assert_eq!(scans.map(scanned_pairs), [[(1, 1)], [(1, 1)]]);
+}
+
+#[test]
 fn a_dropped_table_and_its_database_are_forgotten() {
     let (_directory, warehouse) = people();
     warehouse.transact(|txn| txn.create_database(SECRET)).unwrap();

@@ -15,9 +15,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
-use skep_types::{IoContext, Result, Revision, Version};
+use skep_types::{IoContext, Result};
 
-use crate::{NO_PIN, Oldest, Roster, SessionId, without_fork};
+use crate::{MAX_RECORD_BYTES, Roster, SessionId, without_fork};
 
 /// The files of the sessions that this process, or one that it was forked from, has open.
 static OWN_FILES: Mutex<BTreeMap<SessionId, Arc<File>>> = Mutex::new(BTreeMap::new());
@@ -58,12 +58,12 @@ impl Roster for LockFiles {
         self.file.is_some()
     }
 
-    fn publish(&self, oldest: Oldest) -> Result<()> {
-        let written = self.file.as_ref().map_or(Ok(()), |file| write_oldest(file, oldest));
+    fn publish(&self, record: &[u8]) -> Result<()> {
+        let written = self.file.as_ref().map_or(Ok(()), |file| file.write_all_at(record, 0));
         written.while_trying("write in", &self.directory)
     }
 
-    fn probe(&self, id: SessionId) -> Result<Option<Oldest>> {
+    fn probe(&self, id: SessionId) -> Result<Option<Vec<u8>>> {
         probe(&self.directory, id).while_trying("read", &self.directory)
     }
 
@@ -96,18 +96,17 @@ fn register(directory: &Path, id: SessionId) -> io::Result<Arc<File>> {
     let draft = directory.join(format!(".{}", id.0));
     let file = Arc::new(File::create_new(&draft)?);
     fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive)?;
-    write_oldest(&file, NO_PIN)?;
     own_files(|files| files.insert(id, file.clone()));
     fs::rename(draft, directory.join(id.0.to_string()))?;
     Ok(file)
 }
 
-/// The oldest pin of a live session. Removes the file of a dead one.
-fn probe(directory: &Path, id: SessionId) -> io::Result<Option<Oldest>> {
+/// The record of a live session. Removes the file of a dead one.
+fn probe(directory: &Path, id: SessionId) -> io::Result<Option<Vec<u8>>> {
     if let Some(file) =
         own_files(|files| files.get(&id).cloned()).filter(|_| id.process() == std::process::id())
     {
-        return read_oldest(&file).map(Some);
+        return read_record(&file).map(Some);
     }
     let path = directory.join(id.0.to_string());
     let file = match File::open(&path) {
@@ -115,7 +114,7 @@ fn probe(directory: &Path, id: SessionId) -> io::Result<Option<Oldest>> {
         other => other?,
     };
     match fcntl_lock(&file, FlockOperation::NonBlockingLockShared) {
-        Err(Errno::AGAIN | Errno::ACCESS) => read_oldest(&file).map(Some),
+        Err(Errno::AGAIN | Errno::ACCESS) => read_record(&file).map(Some),
         Err(error) => Err(error.into()),
         Ok(()) => {
             // Another prober may have been first, and a reader may lack the right.
@@ -125,16 +124,9 @@ fn probe(directory: &Path, id: SessionId) -> io::Result<Option<Oldest>> {
     }
 }
 
-fn write_oldest(file: &File, (revision, version): Oldest) -> io::Result<()> {
-    let words = [revision.0, version.0, !revision.0, !version.0];
-    file.write_all_at(words.map(u64::to_le_bytes).as_flattened(), 0)
-}
-
-/// A read may overlap a write. The complements show that, and doubt pins everything.
-fn read_oldest(file: &File) -> io::Result<Oldest> {
-    let mut words = [[0; 8]; 4];
-    file.read_exact_at(words.as_flattened_mut(), 0)?;
-    let [revision, version, not_revision, not_version] = words.map(u64::from_le_bytes);
-    let whole = revision == !not_revision && version == !not_version;
-    Ok(if whole { (Revision(revision), Version(version)) } else { Oldest::default() })
+fn read_record(file: &File) -> io::Result<Vec<u8>> {
+    let mut record = vec![0; MAX_RECORD_BYTES];
+    let length = file.read_at(&mut record, 0)?;
+    record.truncate(length);
+    Ok(record)
 }

@@ -28,7 +28,7 @@ use skep_types::testing::Generator;
 pub use task::{Progress, Task};
 use tree::Tree;
 
-use crate::{Oldest, SessionId};
+use crate::SessionId;
 
 /// What the clock gains with each step.
 const STEP_TIME: Duration = Duration::from_micros(20);
@@ -92,7 +92,7 @@ struct State {
     random: Generator,
     locks: Locks,
     log_indexes: BTreeMap<tree::NodeId, Arc<database::SharedMemory>>,
-    sessions: BTreeMap<SessionId, (PathBuf, Oldest)>,
+    sessions: BTreeMap<SessionId, (PathBuf, Vec<u8>)>,
     alive: BTreeSet<u32>,
     last_process: u32,
     step_count: u64,

@@ -11,9 +11,7 @@ use super::locks::Owner;
 use super::tree::{self, NodeId};
 use super::{Ending, Operation, SimulatedDisk, State, vfs};
 use crate::local::{unless_missing, whether_removed};
-use crate::{
-    Entry, Host, Lock, NO_PIN, Oldest, ReadFile, Roster, SessionId, SqliteFile, Storage, WriteFile,
-};
+use crate::{Entry, Host, Lock, ReadFile, Roster, SessionId, SqliteFile, Storage, WriteFile};
 
 /// A process on a [`SimulatedDisk`]. Give it to a warehouse as its storage.
 #[derive(Debug)]
@@ -215,7 +213,7 @@ impl Host for SimulatedProcess {
         session.coordinate(|state| match (self.may_register, must_register) {
             (true, _) => state
                 .check_room()
-                .map(|()| _ = state.sessions.insert(id, (directory.into(), NO_PIN))),
+                .map(|()| _ = state.sessions.insert(id, (directory.into(), Vec::new()))),
             (false, true) => Err(ErrorKind::PermissionDenied.into()),
             (false, false) => Ok(()),
         })?;
@@ -298,15 +296,15 @@ impl Roster for Session {
         self.process.may_register
     }
 
-    fn publish(&self, oldest: Oldest) -> Result<()> {
+    fn publish(&self, record: &[u8]) -> Result<()> {
         self.coordinate(|state| {
-            state.sessions.entry(self.id).and_modify(|session| session.1 = oldest);
+            state.sessions.entry(self.id).and_modify(|session| session.1 = record.into());
             Ok(())
         })
     }
 
-    fn probe(&self, id: SessionId) -> Result<Option<Oldest>> {
-        self.coordinate(|state| Ok(state.sessions.get(&id).map(|(_, oldest)| *oldest)))
+    fn probe(&self, id: SessionId) -> Result<Option<Vec<u8>>> {
+        self.coordinate(|state| Ok(state.sessions.get(&id).map(|(_, record)| record.clone())))
     }
 
     fn others(&self) -> Result<Vec<SessionId>> {

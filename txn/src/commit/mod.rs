@@ -16,7 +16,9 @@ use skep_types::{
 
 use crate::connections::{Durability, Sql};
 use crate::pins::Head;
-use crate::{Catalog, FileEntry, Footprint, InlineEvents, Turn, UpdateImages, WriteCounts};
+use crate::{
+    Catalog, FileEntry, Footprint, InlineEvents, Tombstones, Turn, UpdateImages, WriteCounts,
+};
 
 /// Everything that one transaction changes. Its files are already durable.
 #[derive(Clone, Debug, Default)]
@@ -73,6 +75,8 @@ pub struct TableCommit {
     pub superseded_files: Vec<FileEntry>,
     /// Events that go into the catalog, under a write id that the commit gives.
     pub inline: Vec<InlineEvents>,
+    /// The keys that it buries.
+    pub tombstones: Tombstones,
     /// Partitions that were not in its snapshot.
     pub added_partitions: Vec<String>,
     /// Partitions that it drops.

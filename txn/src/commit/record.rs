@@ -142,6 +142,7 @@ fn record_table(sql: Sql<'_>, table: &TableCommit, head: Head) -> Result<()> {
     for write_id in &table.write_ids {
         sql.run("DELETE FROM writes WHERE table_id = ? AND write_id = ?", (id, write_id.0))?;
     }
+    table.tombstones.record(sql, table.id, head.version)?;
     let details = Details {
         write_ids: table.write_ids.iter().copied().chain(inline_write_id).collect(),
         overwritten: table.footprint.overwritten.clone(),
