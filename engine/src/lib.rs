@@ -58,7 +58,7 @@ pub use skep_format::orc::ReadCounters;
 pub use skep_format::text::CsvOptions;
 pub use skep_format::{Batches, Pool, Split, batch_bytes};
 pub use skep_storage as storage;
-pub use skep_table::TableStatistics;
+pub use skep_table::{Survey, TableStatistics};
 pub use skep_txn::{
     CompactionInfo, CompactionKind, JobId, JobState, LockInfo, TransactionInfo, WriteCounts,
 };

@@ -10,7 +10,7 @@ use skep_format::acid::RowScan;
 use skep_format::index::KeyList;
 use skep_format::orc::ReadCounters;
 use skep_format::{Batches, Split};
-use skep_table::{RowsByPartition, Within, scan_of};
+use skep_table::{RowsByPartition, Survey, Within, scan_of};
 use skep_types::{CancelToken, Error, Index, Predicate, Result, TableKind};
 
 use crate::write::Input;
@@ -107,6 +107,28 @@ impl Scan {
             Some(cancel) => splits.into_iter().map(|split| watch(split, cancel.clone())).collect(),
             None => splits,
         })
+    }
+
+    /// What the catalog and the files' statistics say of a scan of a transactional table. It is for
+    /// planning, and does not count as a read: in a serializable transaction, nothing in it is exact.
+    pub fn survey(&self) -> Result<Survey> {
+        self.table.warehouse.store().catalog.check_process()?;
+        let mut survey = self.table.transactional("surveyed")?.survey(&self.bind()?)?;
+        if self.table.reads.is_some() || self.keys.is_some() {
+            survey.is_exact = false;
+            survey.are_attained.fill(false);
+        }
+        Ok(survey)
+    }
+
+    /// What the scan gives of about 2,000 rows from all over a transactional table, and how many rows
+    /// that was. Like a [`survey`](Self::survey), it does not count as a read.
+    pub fn sample(&self) -> Result<(RecordBatch, u64)> {
+        self.table.warehouse.store().catalog.check_process()?;
+        let scan = self.bind()?;
+        let (splits, row_count) = self.table.transactional("sampled")?.sample(&scan)?;
+        let batches = Batches::new(scan.schema(), splits.into_iter().flat_map(Split::read));
+        Ok((batches.concat()?, row_count))
     }
 
     fn bind(&self) -> Result<RowScan> {

@@ -17,6 +17,9 @@ use crate::{PartitionView, RowsByPartition, Source, TableView};
 /// A filter that lists more keys than this is a scan's work.
 const MAX_LISTED_KEYS: usize = 4096;
 
+/// A source, by its partition and its number there.
+pub(crate) type Place = (Arc<PartitionView>, usize);
+
 /// The rows that a scan may give, before its filter.
 #[derive(Clone, Copy)]
 pub enum Within<'a> {
@@ -37,16 +40,14 @@ impl TableView {
             return Ok(splits);
         }
         let named = |name: &String| self.partition_named(name).map(Arc::new);
-        let mut partitions = match within {
+        let partitions = match within {
             Within::Table => self.partitions()?,
             Within::Writes(_, names) => names.iter().map(named).collect::<Result<_>>()?,
             Within::Rows(rows) => rows.keys().map(named).collect::<Result<_>>()?,
         };
-        partitions
-            .retain(|partition: &Arc<Partition>| scan.predicate_in(partition) != Predicate::FALSE);
         let buckets = self.listed_buckets(scan)?;
         let mut sources = Vec::new();
-        for partition in partitions {
+        for partition in selected(partitions, scan) {
             let partition = self.partition(partition)?;
             for (number, source) in partition.sources.iter().enumerate() {
                 if buckets.as_ref().is_none_or(|buckets| {
@@ -57,20 +58,31 @@ impl TableView {
             }
         }
         let schema = scan.schema();
-        let plan = |(partition, source): (Arc<PartitionView>, usize)| match rows_of(
-            &partition, source, within,
-        )? {
+        let plan = |(partition, source): Place| match rows_of(&partition, source, within)? {
             Some(rows) => {
                 scan.plan(&schema, &partition.partition, partition.inserts(source)?, rows)
             }
             None => Ok(Vec::new()),
         };
-        let cold = |(partition, source): &&(Arc<PartitionView>, usize)| matches!(&partition.sources[*source], Source::File(file) if !file.is_open());
-        let planned: Result<Vec<_>> = match sources.iter().filter(cold).count() {
-            0 | 1 => sources.into_iter().map(plan).collect(),
-            _ => self.store.pool.map(sources, plan).into_iter().collect(),
-        };
-        Ok(self.pinned(planned?.into_iter().flatten().collect()))
+        Ok(self.pinned(self.map_sources(sources, plan)?.into_iter().flatten().collect()))
+    }
+
+    /// The partitions in which the scan's filter may select rows.
+    pub(crate) fn partitions_for(&self, scan: &RowScan) -> Result<Vec<Arc<Partition>>> {
+        Ok(selected(self.partitions()?, scan))
+    }
+
+    /// Does `work` for each source, on the pool if there are files to open.
+    pub(crate) fn map_sources<T: Send>(
+        &self,
+        sources: Vec<Place>,
+        work: impl Fn(Place) -> Result<T> + Send + Sync,
+    ) -> Result<Vec<T>> {
+        let is_cold = |(partition, source): &&Place| matches!(&partition.sources[*source], Source::File(file) if !file.is_open());
+        match sources.iter().filter(is_cold).count() {
+            0 | 1 => sources.into_iter().map(work).collect(),
+            _ => self.store.pool.map(sources, work).into_iter().collect(),
+        }
     }
 
     /// A split may outlive its view, and must keep the files from being cleaned.
@@ -130,6 +142,11 @@ impl TableView {
             .collect();
         Ok(Some(bucket_numbers(&typed, bucketing.count, BucketHash::V2)?.into_iter().collect()))
     }
+}
+
+fn selected(mut partitions: Vec<Arc<Partition>>, scan: &RowScan) -> Vec<Arc<Partition>> {
+    partitions.retain(|partition| scan.predicate_in(partition) != Predicate::FALSE);
+    partitions
 }
 
 fn rows_of(partition: &PartitionView, source: usize, within: Within<'_>) -> Result<Option<Rows>> {

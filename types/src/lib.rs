@@ -32,7 +32,7 @@ pub use ids::{
     BucketField, ColumnId, IndexId, Revision, RowKey, TableId, TransactionId, Version, WriteId,
 };
 pub use names::{DEFAULT_DATABASE, TableName, fold_name, same_name, suggestion};
-pub use predicate::{Bounds, ColumnRef, Comparison, Predicate, col};
+pub use predicate::{Bounds, ColumnRef, Comparison, Custom, CustomTest, Predicate, col};
 pub use row_set::RowSet;
 pub use size::parse_size;
 pub use valid_write_ids::ValidWriteIds;

@@ -43,7 +43,10 @@ impl Reads {
     pub fn add(&self, table: &Table, claim: ReadClaim) -> Result<()> {
         let definition = table.definition();
         let (predicate, keys) = match claim {
-            ReadClaim::Rows(predicate) => (predicate.bind(&definition.fields())?, None),
+            // A custom test need not judge a row at the commit as it did during the read.
+            ReadClaim::Rows(predicate) => {
+                (predicate.bind(&definition.fields())?.without_custom_tests(), None)
+            }
             ReadClaim::Keys(keys) => {
                 let ids = definition
                     .column_ids(keys.schema_ref().fields().iter().map(|field| field.name()))?;

@@ -3,7 +3,10 @@
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
-use skep_types::{BucketField, Error, Field, Result, RowKey, Value, WriteId, fields_from_arrow};
+use arrow::compute::{SortOptions, sort_limit};
+use skep_types::{
+    Bounds, BucketField, Error, Field, Result, RowKey, Value, WriteId, fields_from_arrow,
+};
 
 use super::{BUCKET, KeyColumns, KeyMap, ROW, ROW_NUMBER, WRITE_ID, event_row_fields};
 use crate::orc::{OrcFile, Read};
@@ -78,6 +81,31 @@ impl Inserts {
             }
     }
 
+    /// What is known of the values at `position` without decoding any, and whether a least and
+    /// greatest value that it gives are those of some rows.
+    pub fn bounds(&self, position: usize) -> (Bounds, bool) {
+        let data_type = self.fields[position].data_type.to_arrow();
+        // The extremes of text may be cut short, and those of floats leave out NaN.
+        let is_countable = data_type.is_primitive() && !data_type.is_floating();
+        match &self.holder {
+            Holder::File(file, root) => {
+                (file.bounds(&[root, &[position][..]].concat()), is_countable && file.is_own())
+            }
+            Holder::Memory(rows) => {
+                let values = rows.column(position);
+                let extreme = |descending| {
+                    let options =
+                        is_countable.then_some(SortOptions { descending, nulls_first: false })?;
+                    let first = sort_limit(values, Some(options), Some(1)).ok()?;
+                    Value::from_array(&first, 0).ok()
+                };
+                let may_have_value = values.null_count() < values.len();
+                let [min, max] = [false, true].map(|last| may_have_value.then(|| extreme(last))?);
+                (Bounds { min, max, may_have_null: values.null_count() > 0, may_have_value }, true)
+            }
+        }
+    }
+
     /// The rows, if they are in memory.
     pub fn batch(&self) -> Option<&RecordBatch> {
         match &self.holder {
@@ -117,7 +145,7 @@ fn read_keys(file: &Arc<OrcFile>) -> Result<KeyMap> {
 /// The first key, if the statistics show that all the others follow it without a gap.
 fn only_stretch(file: &OrcFile) -> Option<RowKey> {
     let range = |field| match file.bounds(&[field]) {
-        skep_types::Bounds { min: Some(Value::Int(min)), max: Some(Value::Int(max)), .. } => {
+        Bounds { min: Some(Value::Int(min)), max: Some(Value::Int(max)), .. } => {
             Some((min, max - min + 1))
         }
         _ => None,

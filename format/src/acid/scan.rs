@@ -196,9 +196,8 @@ impl RowScan {
         };
         let (pushed, residual): (Vec<_>, Vec<_>) = (predicate.conjuncts().iter().cloned())
             .partition(|term| term.columns().iter().all(|name| stored_field(name).is_some()));
-        let pushed = Predicate::all(pushed).map_tests(&|name, test| {
-            stored_field(name).map_or_else(|| test.clone(), |field| test.on_column(&field.name))
-        });
+        let pushed = Predicate::all(pushed)
+            .renamed(&|name| stored_field(name).map_or(name, |field| &field.name).into());
         Ok((pushed.bind(stored)?, Predicate::all(residual)))
     }
 }

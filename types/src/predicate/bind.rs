@@ -45,6 +45,15 @@ fn bind(predicate: &Predicate, fields: &[Field], negate: bool, depth: usize) -> 
             let is_and = matches!(predicate, Predicate::And(_)) != negate;
             Predicate::join(terms.collect::<Result<Vec<_>>>()?, is_and)
         }
+        Predicate::Custom(custom) if negate || custom.names().next().is_none() => {
+            return Err(Error::invalid(format!(
+                "the custom filter `{custom}` must read a column, and cannot be negated"
+            )));
+        }
+        Predicate::Custom(custom) => {
+            let names = custom.names().map(|name| Ok(find(fields, name)?.name.clone()));
+            Predicate::Custom(custom.with_names(names.collect::<Result<Vec<_>>>()?))
+        }
         Predicate::IsNull(name) => negated(col(&find(fields, name)?.name).is_null()),
         Predicate::Compare(name, comparison, value) => {
             let comparison = if negate { comparison.negated() } else { *comparison };

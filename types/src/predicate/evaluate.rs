@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::hash::Hash;
 
-use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::*;
 
@@ -26,10 +26,7 @@ impl Predicate {
     /// [`columns`](Self::columns) by exact name.
     pub fn evaluate(&self, batch: &RecordBatch) -> Result<BooleanBuffer> {
         let row_count = batch.num_rows();
-        let column = |name: &str| {
-            let missing = || Error::NotFound(format!("the filter's column `{name}` was not read"));
-            batch.column_by_name(name).ok_or_else(missing)
-        };
+        let column = |name: &str| column(batch, name);
         let valid = |name: &str| -> Result<BooleanBuffer> {
             let nulls = column(name)?.logical_nulls();
             Ok(nulls.map_or_else(|| BooleanBuffer::new_set(row_count), |nulls| nulls.into_inner()))
@@ -52,6 +49,7 @@ impl Predicate {
             }
             Self::In(name, values) => tested(name, Test::In(values))?,
             Self::IsNull(name) => !&valid(name)?,
+            Self::Custom(custom) => custom.evaluate(batch)?,
             Self::Not(inner) => match &**inner {
                 Self::IsNull(name) => valid(name)?,
                 Self::In(name, _) => &!&inner.evaluate(batch)? & &valid(name)?,
@@ -75,6 +73,11 @@ impl Predicate {
         let selected = BooleanArray::from(self.evaluate(batch)?);
         Ok(arrow::compute::filter_record_batch(batch, &selected)?)
     }
+}
+
+pub(super) fn column<'a>(batch: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
+    let missing = || Error::NotFound(format!("the filter's column `{name}` was not read"));
+    batch.column_by_name(name).ok_or_else(missing)
 }
 
 /// `None` if a literal is not of the array's family.

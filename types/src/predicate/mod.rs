@@ -6,6 +6,7 @@
 //! used for pruning.
 
 mod bind;
+mod custom;
 mod evaluate;
 mod prune;
 
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use custom::{Custom, CustomTest};
 pub use prune::Bounds;
 
 use crate::Value;
@@ -37,6 +39,9 @@ pub enum Predicate {
     And(Vec<Predicate>),
     /// At least one holds.
     Or(Vec<Predicate>),
+    /// The caller's own test.
+    #[serde(skip)]
+    Custom(Custom),
 }
 
 /// How a column is compared with a value.
@@ -205,6 +210,7 @@ impl Predicate {
             Self::Compare(column, ..) | Self::In(column, _) | Self::IsNull(column) => {
                 BTreeSet::from([column.as_str()])
             }
+            Self::Custom(custom) => custom.names().collect(),
             Self::Not(inner) => inner.columns(),
             Self::And(terms) | Self::Or(terms) => terms.iter().flat_map(Self::columns).collect(),
         }
@@ -231,7 +237,7 @@ impl Predicate {
         }
     }
 
-    /// Replaces each test of one column in a bound predicate with `rewrite(column, test)`.
+    /// Replaces each test in a bound predicate with `rewrite(its first column, test)`.
     #[must_use]
     pub fn map_tests(&self, rewrite: &impl Fn(&str, &Self) -> Self) -> Self {
         let map_all =
@@ -249,14 +255,23 @@ impl Predicate {
     /// The same test of one column, made of the column `name`.
     #[must_use]
     pub fn on_column(&self, name: &str) -> Self {
+        self.renamed(&|_| name.into())
+    }
+
+    /// The same predicate, of the columns that `rename` names.
+    #[must_use]
+    pub fn renamed(&self, rename: &impl Fn(&str) -> String) -> Self {
         match self {
-            Self::Compare(_, comparison, value) => {
-                Self::Compare(name.into(), *comparison, value.clone())
+            Self::Compare(name, comparison, value) => {
+                Self::Compare(rename(name), *comparison, value.clone())
             }
-            Self::In(_, values) => Self::In(name.into(), values.clone()),
-            Self::IsNull(_) => Self::IsNull(name.into()),
-            Self::Not(inner) => !inner.on_column(name),
-            other => other.map_tests(&|_, test| test.on_column(name)),
+            Self::In(name, values) => Self::In(rename(name), values.clone()),
+            Self::IsNull(name) => Self::IsNull(rename(name)),
+            Self::Custom(custom) => Self::Custom(custom.with_names(custom.names().map(rename))),
+            Self::Not(inner) => !inner.renamed(rename),
+            Self::Always(_) => self.clone(),
+            Self::And(terms) => Self::all(terms.iter().map(|term| term.renamed(rename))),
+            Self::Or(terms) => Self::any(terms.iter().map(|term| term.renamed(rename))),
         }
     }
 
@@ -264,9 +279,28 @@ impl Predicate {
     #[must_use]
     pub fn given(&self, column: &str, value: &Value) -> Self {
         let bounds = Bounds::exactly(value);
-        self.map_tests(&|name, test| match name == column {
-            true => Self::Always(test.may_match(&|_| bounds.clone())),
-            false => test.clone(),
+        self.map_tests(&|name, test| match test {
+            _ if name != column => test.clone(),
+            Self::Custom(custom) => custom.passes(value).map_or_else(|| test.clone(), Self::Always),
+            _ => Self::Always(test.may_match(&|_| bounds.clone())),
+        })
+    }
+
+    /// Whether it has a test that [tightens](CustomTest::tightens).
+    pub fn tightens(&self) -> bool {
+        match self {
+            Self::Custom(custom) => custom.tightens(),
+            Self::And(terms) | Self::Or(terms) => terms.iter().any(Self::tightens),
+            _ => false,
+        }
+    }
+
+    /// A bound predicate that selects at least the same rows, with no custom test.
+    #[must_use]
+    pub fn without_custom_tests(&self) -> Self {
+        self.map_tests(&|_, test| match test {
+            Self::Custom(_) => Self::TRUE,
+            _ => test.clone(),
         })
     }
 }
@@ -297,6 +331,7 @@ impl fmt::Display for Predicate {
                 write!(f, "{column} IN ({})", values.join(", "))
             }
             Self::IsNull(column) => write!(f, "{column} IS NULL"),
+            Self::Custom(custom) => custom.fmt(f),
             Self::Not(inner) => write!(f, "NOT ({inner})"),
             Self::And(terms) => write!(f, "({})", joined(terms, " AND ")),
             Self::Or(terms) => write!(f, "({})", joined(terms, " OR ")),

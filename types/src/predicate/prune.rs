@@ -25,6 +25,10 @@ impl Bounds {
     pub const UNKNOWN: Self =
         Self { min: None, max: None, may_have_null: true, may_have_value: true };
 
+    /// There is no row.
+    pub const EMPTY: Self =
+        Self { min: None, max: None, may_have_null: false, may_have_value: false };
+
     /// Every row is `value`.
     pub fn exactly(value: &Value) -> Self {
         let bound = (!value.is_null()).then(|| value.clone());
@@ -33,6 +37,26 @@ impl Bounds {
             max: bound,
             may_have_null: value.is_null(),
             may_have_value: !value.is_null(),
+        }
+    }
+
+    /// What is known of two sets of rows together.
+    #[must_use]
+    pub fn union(self, other: Self) -> Self {
+        let may_have_null = self.may_have_null || other.may_have_null;
+        let outer = |a: Option<Value>, b: Option<Value>, outwards| {
+            let (a, b) = a.zip(b)?;
+            Some(if a.compare(&b)? == outwards { a } else { b })
+        };
+        match (self.may_have_value, other.may_have_value) {
+            (_, false) => Self { may_have_null, ..self },
+            (false, true) => Self { may_have_null, ..other },
+            (true, true) => Self {
+                min: outer(self.min, other.min, Ordering::Less),
+                max: outer(self.max, other.max, Ordering::Greater),
+                may_have_null,
+                may_have_value: true,
+            },
         }
     }
 
@@ -88,6 +112,7 @@ impl Predicate {
             }
             Self::In(column, values) => !bounds(column).within(values).is_empty(),
             Self::IsNull(column) => bounds(column).may_have_null,
+            Self::Custom(custom) => custom.may_match(bounds),
             Self::Not(inner) => match &**inner {
                 Self::IsNull(column) => bounds(column).may_have_value,
                 Self::In(column, values) => bounds(column).may_be_unlisted(values),
@@ -113,6 +138,7 @@ impl Predicate {
                 never_null_and(column, &|bounds| bounds.may_be_unlisted(values))
             }
             Self::IsNull(column) => !bounds(column).may_have_value,
+            Self::Custom(_) => false,
             Self::Not(inner) => match &**inner {
                 Self::IsNull(column) => !bounds(column).may_have_null,
                 Self::In(column, values) => {

@@ -91,6 +91,11 @@ impl OrcFile {
         self.container.footer.stripes.iter().map(|stripe| stripe.number_of_rows()).sum()
     }
 
+    /// Whether Skep wrote it.
+    pub fn is_own(&self) -> bool {
+        self.container.is_own()
+    }
+
     /// The value that the writer stored under `key`.
     pub fn user_metadata(&self, key: &str) -> Option<&[u8]> {
         let pair = self.container.footer.metadata.iter().rfind(|pair| pair.key == key.as_bytes());

@@ -23,6 +23,7 @@ mod plan;
 mod prune;
 mod span;
 mod split;
+mod stage;
 mod strings;
 mod stripe;
 mod timestamp;

@@ -1,6 +1,5 @@
 //! Turns a read into splits: prunes stripes and row groups, and shares out the rest.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -10,6 +9,7 @@ use roaring::RoaringTreemap;
 use skep_types::{Error, Field, Predicate, Result, Type};
 
 use super::prune::{Pruner, Verdict};
+use super::stage::{Stage, stages};
 use super::stripe::Stripe;
 use super::{OrcFile, Split};
 use crate::orc::proto;
@@ -119,39 +119,6 @@ pub struct Plan {
     pub batch_rows: usize,
 }
 
-/// A part of the predicate. Its columns are decoded only for rows that passed the earlier parts.
-pub struct Stage {
-    pub predicate: Predicate,
-    /// Positions in the root: of its columns, and of those of them that nothing needs afterwards.
-    pub tested: Vec<usize>,
-    pub spent: Vec<usize>,
-}
-
-/// One stage for each set of columns that conjuncts test. A dictionary's codes cost least to test,
-/// but plain text costs most, and only a stripe knows which it has; so numbers come first.
-fn stages(
-    predicate: &Predicate,
-    fields: &[Field],
-    output: &[usize],
-    positions: impl Fn(&Predicate) -> Result<Vec<usize>>,
-) -> Result<Vec<Stage>> {
-    let mut terms = BTreeMap::<_, Vec<Predicate>>::new();
-    for term in predicate.conjuncts() {
-        let tested = positions(term)?;
-        let has_text = tested.iter().any(|position| fields[*position].data_type.is_text());
-        terms.entry((has_text, tested.len(), tested)).or_default().push(term.clone());
-    }
-    let mut needed: BTreeSet<usize> = output.iter().copied().collect();
-    let mut stages = Vec::new();
-    // Pruning settles a term that tests no column.
-    for ((.., tested), terms) in terms.into_iter().rev().filter(|((_, count, _), _)| *count > 0) {
-        let spent = tested.iter().copied().filter(|position| needed.insert(*position)).collect();
-        stages.push(Stage { predicate: Predicate::all(terms), tested, spent });
-    }
-    stages.reverse();
-    Ok(stages)
-}
-
 impl Plan {
     fn new(file: &Arc<OrcFile>, read: Read) -> Result<Self> {
         let missing =
@@ -178,8 +145,7 @@ impl Plan {
         };
         let positions =
             |predicate: &Predicate| predicate.columns().into_iter().map(position).collect();
-        let (tested, stages) =
-            (positions(&read.predicate)?, stages(&read.predicate, fields, &output, positions)?);
+        let (tested, stages) = (positions(&read.predicate)?, stages(&read.predicate, positions)?);
         let schema = Arc::new(Schema::new(schema));
         let mut plan =
             Self { file: file.clone(), read, schema, output, tested, stages, batch_rows: 0 };

@@ -96,12 +96,17 @@ impl<'a> Pruner<'a> {
         }
         match verdict {
             Verdict::NoRow => Ok(Vec::new()),
-            Verdict::Unknown if pruning => self.judge_groups(stripe),
+            Verdict::Unknown if pruning => self.judge_groups(stripe, 0..stripe.group_count()),
             _ => Ok(vec![verdict; stripe.group_count()]),
         }
     }
 
-    fn judge_groups(&self, stripe: &Arc<Stripe>) -> Result<Vec<Verdict>> {
+    /// A verdict for each of these row groups of a stripe.
+    pub fn judge_groups(
+        &self,
+        stripe: &Arc<Stripe>,
+        groups: impl Iterator<Item = usize>,
+    ) -> Result<Vec<Verdict>> {
         let predicate = &self.plan.read.predicate;
         let (mut indexes, mut filters) = (Vec::new(), Vec::new());
         for (name, column) in &self.columns {
@@ -124,7 +129,7 @@ impl<'a> Pruner<'a> {
                 verdict => verdict,
             }
         };
-        Ok((0..stripe.group_count()).map(judge).collect())
+        Ok(groups.map(judge).collect())
     }
 
     /// False only if the bloom filters, with the bounds, rule out every row of the group.

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringArray};
 use foldhash::HashMap;
@@ -11,8 +12,10 @@ use skep_types::{Error, Result, Type};
 use super::column::{Decoder, Selection};
 use super::cursor::Cursor;
 use super::piece::{Piece, kept, narrow, piece_of, positions};
-use super::plan::{Plan, Stage};
+use super::plan::Plan;
+use super::prune::{Pruner, Verdict};
 use super::span::Budget;
+use super::stage::Stage;
 use super::stripe::Stripe;
 use crate::orc::bits::Bits;
 use crate::orc::select::select;
@@ -56,8 +59,27 @@ impl Split {
         self.row_count
     }
 
+    /// Drops the row groups that a predicate has come to rule out since they were planned.
+    fn prune_again(&mut self) {
+        let (pruner, stride) = (Pruner::new(&self.plan), self.stripe.stride());
+        let planned = self.groups.len();
+        let numbers = self.groups.iter().map(|rows| (rows.start / stride) as usize);
+        // Statistics that cannot be read rule nothing out.
+        let mut verdicts =
+            pruner.judge_groups(&self.stripe, numbers).unwrap_or_default().into_iter();
+        self.groups.retain(|_| verdicts.next() != Some(Verdict::NoRow));
+        if let Some(counters) = &self.plan.read.counters {
+            let dropped = (planned - self.groups.len()) as u64;
+            counters.row_groups_read.fetch_sub(dropped, Ordering::Relaxed);
+            counters.row_groups_skipped.fetch_add(dropped, Ordering::Relaxed);
+        }
+    }
+
     /// Decodes the rows on the calling thread. No batch is empty, and none follows an error.
-    pub fn read(self) -> impl Iterator<Item = Result<RecordBatch>> + Send + 'static {
+    pub fn read(mut self) -> impl Iterator<Item = Result<RecordBatch>> + Send + 'static {
+        if self.plan.read.pruning && self.plan.read.predicate.tightens() {
+            self.prune_again();
+        }
         let end_row = self.groups.back().map_or(0, |rows| rows.end);
         Reader {
             end_group: end_row.div_ceil(self.stripe.stride()) as usize,
@@ -219,6 +241,22 @@ impl Reader {
         Ok(Bits::from(&evaluate(tested.collect::<Result<_>>()?)?))
     }
 
+    fn costliest_first<'p>(&self, plan: &'p Plan) -> Result<Vec<&'p Stage>> {
+        const PLAIN_TEXT_COST: u64 = 10;
+        let footer = self.split.stripe.footer()?;
+        let cost = |position: &usize| match plan.column(*position) {
+            column if column.data_type.to_arrow().is_primitive() => 1,
+            column if footer.dictionary_size(column.id).is_some() => 1,
+            _ => PLAIN_TEXT_COST,
+        };
+        let mut stages: Vec<_> = plan.stages.iter().collect();
+        stages.sort_by_cached_key(|stage| {
+            stage.cost_of_failing_a_row(stage.tested.iter().map(cost).sum())
+        });
+        stages.reverse();
+        Ok(stages)
+    }
+
     fn read_batch(
         &mut self,
         mut pieces: Vec<Piece>,
@@ -226,13 +264,17 @@ impl Reader {
     ) -> Result<Option<RecordBatch>> {
         let plan = self.split.plan.clone();
         let mut arrays = Arrays { held: HashMap::default(), budget };
-        for stage in if self.split.needs_testing { &plan.stages[..] } else { &[] } {
-            if pieces.is_empty() {
-                break;
-            }
+        let mut stages =
+            if self.split.needs_testing { self.costliest_first(&plan)? } else { Vec::new() };
+        while let Some(stage) = stages.pop().filter(|_| !pieces.is_empty()) {
             let passed = self.test(stage, &pieces, &mut arrays)?;
-            arrays.held.retain(|position, _| !stage.spent.contains(position));
-            if passed.count_ones() < passed.len() {
+            arrays.held.retain(|position, _| {
+                plan.output.contains(position)
+                    || stages.iter().any(|later| later.tested.contains(position))
+            });
+            let passed_count = passed.count_ones();
+            stage.record(passed.len(), passed_count);
+            if passed_count < passed.len() {
                 pieces = narrow(pieces, &passed);
                 for array in arrays.held.values_mut() {
                     *array = select(array, &passed)?;
