@@ -26,6 +26,7 @@ mod error;
 mod functions;
 mod inputs;
 mod inspect;
+mod join;
 mod plan;
 mod run;
 mod scan;

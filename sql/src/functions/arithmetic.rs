@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Datum, Decimal128Array, Float64Array};
-use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::kernels::numeric;
 use datafusion::arrow::compute::{CastOptions, cast_with_options, try_binary};
 use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, i256};
@@ -13,8 +12,8 @@ use datafusion::logical_expr::binary::BinaryTypeCoercer;
 use datafusion::logical_expr::{ColumnarValue, Expr, Operator, binary_expr, cast, lit};
 use datafusion::physical_expr_common::datum::apply;
 
-use super::Typed;
 use super::kernel::{function, kernel};
+use super::{Typed, small_decimals};
 use crate::plan::type_name;
 
 pub(crate) const CANONICAL_FLOAT: &str = "canonical";
@@ -83,11 +82,10 @@ pub(crate) fn arithmetic(left: Typed, op: Operator, right: Typed) -> Result<Expr
         Operator::Divide => ("div", numeric::div),
         _ => ("remainder", numeric::rem),
     };
-    let is_decimal_product = op == Operator::Multiply && result.is_decimal();
     let returns = result.clone();
     let run = move |values: &[ColumnarValue]| {
         apply(&values[0], &values[1], |left, right| {
-            let quick = is_decimal_product.then(|| small_product(left, right, &result)).flatten();
+            let quick = small_decimals::compute(left, op, right, &result);
             quick.map_or_else(|| within_precision(operate(left, right)?), Ok)
         })
     };
@@ -156,22 +154,6 @@ fn too_many_digits() -> ArrowError {
     ArrowError::ComputeError(
         "decimal overflow: the result has over 38 digits; cast to DOUBLE".into(),
     )
-}
-
-/// Factors that fit 64 bits cannot overflow 38 digits, so they need no check for each row.
-fn small_product(left: &dyn Datum, right: &dyn Datum, result: &DataType) -> Option<ArrayRef> {
-    let ((left, false), (right, false)) = (left.get(), right.get()) else { return None };
-    let (left, right) =
-        (left.as_primitive::<Decimal128Type>(), right.as_primitive::<Decimal128Type>());
-    let mut all_small = true;
-    let products = left.values().iter().zip(right.values()).map(|(a, b)| {
-        let (small_a, small_b) = (i128::from(*a as i64), i128::from(*b as i64));
-        all_small &= (small_a == *a) & (small_b == *b);
-        small_a * small_b
-    });
-    let products =
-        Decimal128Array::new(products.collect(), NullBuffer::union(left.nulls(), right.nulls()));
-    all_small.then(|| Arc::new(products.with_data_type(result.clone())) as _)
 }
 
 /// The quotient at Hive's precision and scale, rounded half up, or else only its `whole` part.

@@ -9,6 +9,7 @@ mod dates;
 mod general;
 mod json;
 mod kernel;
+mod small_decimals;
 mod sum;
 mod text;
 

@@ -47,10 +47,8 @@ pub(crate) fn options() -> &'static Arc<ConfigOptions> {
         options.sql_parser.enable_subquery_sort_elimination = false;
         // Spark's functions then fail on overflow, as ours do.
         options.execution.enable_ansi_mode = true;
-        // Only DataFusion's own file readers use these filters.
-        options.optimizer.enable_dynamic_filter_pushdown = false;
+        // Our joins hand their keys to scans by themselves, and statistics know the extremes.
         options.optimizer.enable_join_dynamic_filter_pushdown = false;
-        options.optimizer.enable_topk_dynamic_filter_pushdown = false;
         options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
         Arc::new(options)
     });

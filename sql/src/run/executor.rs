@@ -7,15 +7,12 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DataFusionError, Result as PlanResult};
 use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
-use datafusion::physical_plan::joins::HashJoinExec;
-use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionConfig;
 use futures::StreamExt;
@@ -26,8 +23,8 @@ use tokio::task::AbortHandle;
 use super::memory::OperatorMemory;
 use super::spill::SpillDirectory;
 use crate::error::{carried, cause};
-use crate::functions;
 use crate::plan::{analyzer_rules, options};
+use crate::{functions, join};
 
 const BYTES_PER_BATCH_ROW: usize = 8 << 10;
 const CANCEL_POLL: Duration = Duration::from_millis(20);
@@ -64,6 +61,7 @@ impl Executor {
             .with_config(config)
             .with_runtime_env(environment)
             .with_analyzer_rules(analyzer_rules())
+            .with_physical_optimizer_rules(join::physical_rules())
             .with_aggregate_functions(functions::used_by_optimizer())
             .build();
         Ok(Self {
@@ -89,10 +87,12 @@ impl Executor {
         plan: Arc<LogicalPlan>,
         cancel: CancelToken,
     ) -> Result<Stream> {
-        let mut stream =
-            Stream { executor: self.clone(), cancel, retry: Some(plan.clone()), next: None };
-        stream.start(plan, false)?;
-        Ok(stream)
+        let executor = self.clone();
+        let first = self.spawn(async move {
+            let operators = executor.operators(&plan).await?;
+            step(execute_stream(operators, executor.state.task_ctx())?).await
+        })?;
+        Ok(Stream { executor: self.clone(), cancel, next: Some(first) })
     }
 
     /// The operators of an optimized plan, one a line. To `analyze` is to run them first.
@@ -104,7 +104,7 @@ impl Executor {
     ) -> Result<String> {
         let executor = self.clone();
         let explained = self.spawn(async move {
-            let operators = executor.operators(&plan, false).await?;
+            let operators = executor.operators(&plan).await?;
             if !analyze {
                 return Ok(DisplayableExecutionPlan::new(operators.as_ref())
                     .indent(false)
@@ -119,36 +119,8 @@ impl Executor {
         explained.wait(cancel).map_err(cause)
     }
 
-    /// A hash join cannot spill, so joins are by sorting if one would outgrow the budget.
-    async fn operators(
-        &self,
-        plan: &LogicalPlan,
-        must_sort: bool,
-    ) -> PlanResult<Arc<dyn ExecutionPlan>> {
-        let planner = self.state.query_planner();
-        if !must_sort {
-            let operators = planner.create_physical_plan(plan, &self.state).await?;
-            if !operators.exists(|node| self.outgrows_budget(node.as_ref()))? {
-                return Ok(operators);
-            }
-        }
-        let mut state = self.state.clone();
-        let options = state.config_mut().options_mut();
-        options.optimizer.prefer_hash_join = false;
-        // DataFusion plans a merge join only over several partitions.
-        options.execution.target_partitions = self.threads.max(2);
-        planner.create_physical_plan(plan, &state).await
-    }
-
-    fn outgrows_budget(&self, node: &dyn ExecutionPlan) -> PlanResult<bool> {
-        const TABLE_BYTES_PER_ROW: usize = 32;
-        let Some(join) = node.downcast_ref::<HashJoinExec>() else { return Ok(false) };
-        let built =
-            StatisticsContext::new().compute(join.left().as_ref(), &StatisticsArgs::new())?;
-        let rows = built.num_rows.get_value().copied().unwrap_or(0);
-        let size_bytes = built.total_byte_size.get_value().copied().unwrap_or(0);
-        Ok(size_bytes.saturating_add(rows.saturating_mul(TABLE_BYTES_PER_ROW))
-            > self.budget_bytes / 2)
+    async fn operators(&self, plan: &LogicalPlan) -> PlanResult<Arc<dyn ExecutionPlan>> {
+        self.state.query_planner().create_physical_plan(plan, &self.state).await
     }
 
     fn spawn<T: Send + 'static>(
@@ -231,37 +203,15 @@ async fn step(mut batches: SendableRecordBatchStream) -> PlanResult<Step> {
 pub(crate) struct Stream {
     executor: Arc<Executor>,
     cancel: CancelToken,
-    /// The plan, for as long as nothing was delivered and it can start over with joins that spill.
-    retry: Option<Arc<LogicalPlan>>,
     next: Option<Pending<Step>>,
 }
 
 impl Stream {
-    fn start(&mut self, plan: Arc<LogicalPlan>, must_sort: bool) -> Result<()> {
-        let executor = self.executor.clone();
-        self.next = Some(self.executor.spawn(async move {
-            let operators = executor.operators(&plan, must_sort).await?;
-            step(execute_stream(operators, executor.state.task_ctx())?).await
-        })?);
-        Ok(())
-    }
-
     fn advance(&mut self) -> Result<Option<RecordBatch>> {
         let Some(next) = self.next.take() else { return Ok(None) };
-        match (next.wait(&self.cancel), self.retry.take()) {
-            (Ok(None), _) => Ok(None),
-            (Ok(Some((batch, rest))), _) => {
-                self.next = Some(self.executor.spawn(step(rest))?);
-                Ok(Some(batch))
-            }
-            (Err(error), Some(plan))
-                if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) =>
-            {
-                self.start(plan, true)?;
-                self.advance()
-            }
-            (Err(error), _) => Err(cause(error)),
-        }
+        let Some((batch, rest)) = next.wait(&self.cancel).map_err(cause)? else { return Ok(None) };
+        self.next = Some(self.executor.spawn(step(rest))?);
+        Ok(Some(batch))
     }
 }
 

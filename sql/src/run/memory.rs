@@ -1,8 +1,7 @@
 //! How DataFusion's operators share the memory limit.
 //!
 //! Each gets a fair share, and spills when it is refused more. But spilling takes some memory too: a
-//! sort must hold one batch, and a merge a batch of two runs. So a little is never refused, except to
-//! a hash join, whose failure makes the query start over with a join that spills.
+//! sort must hold one batch, and a merge a batch of two runs. So a little is never refused.
 
 use std::fmt;
 
@@ -54,9 +53,7 @@ impl MemoryPool for OperatorMemory {
         self.shares.try_grow(reservation, additional).or_else(|refusal| {
             let is_little = reservation.size() + additional <= self.floor_bytes;
             let is_first_batch = reservation.size() == 0 && reservation.consumer().can_spill();
-            if !is_little && !is_first_batch
-                || reservation.consumer().name().starts_with("HashJoin")
-            {
+            if !is_little && !is_first_batch {
                 return Err(refusal);
             }
             self.grow(reservation, additional);

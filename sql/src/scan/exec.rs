@@ -4,38 +4,68 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::catalog::TableProvider;
-use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
+use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr, PhysicalSortExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::filter_pushdown::{
+    ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation,
+};
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::statistics::StatisticsArgs;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
+    SortOrderPushdownResult, apply_expression_roots,
 };
 use parking_lot::Mutex;
-use skep::{Comparison, Predicate, ReadClaim, ReadCounters, Split};
+use skep::{Field, Predicate, ReadClaim, ReadCounters, Split};
 
-use super::{Origin, Relation};
+use super::computed::dynamic_test;
+use super::estimate::Estimates;
+use super::{Domain, KeyFilter, Origin, Relation, Runs};
 use crate::error::carried;
 
 /// Fewer rows than this are not worth a second thread.
-const ROWS_PER_PARTITION: u64 = 16_384;
-/// What a value of no fixed width is taken to need.
-const GUESSED_WIDTH_BYTES: usize = 24;
+const ROWS_PER_PARTITION: usize = 16_384;
 
-#[derive(Debug)]
+#[derive(Clone)]
 struct Request {
     relation: Relation,
     columns: Vec<usize>,
     filter: Predicate,
     limit: Option<usize>,
-    row_count: Precision<usize>,
+    estimates: Arc<Estimates>,
+    /// Like the dynamic filters, they only spare the operators above rows that those would drop.
+    key_filters: Vec<(Field, Arc<KeyFilter>)>,
+    dynamic_filters: Vec<(Arc<dyn PhysicalExpr>, Predicate)>,
+    /// Whether the rows go to a descending sort.
+    is_descending: bool,
     counters: Arc<ReadCounters>,
+}
+
+impl Request {
+    fn splits(&self) -> skep::Result<Vec<Split>> {
+        let keys = self.key_filters.iter().map(|(field, keys)| {
+            keys.predicate(
+                field,
+                self.estimates.total().filter(|_| self.relation.can_look_up(field)),
+            )
+        });
+        let dynamic = self.dynamic_filters.iter().map(|(_, test)| test.clone());
+        let filter = self.filter.clone().and(Predicate::all(keys.chain(dynamic)));
+        let mut splits =
+            self.relation.splits(&self.columns, &filter, Some(self.counters.clone()))?;
+        // Times and ids grow with their rows' age. A top-k that starts at the right end skips the rest.
+        if self.is_descending && !self.dynamic_filters.is_empty() {
+            splits.reverse();
+        }
+        Ok(splits)
+    }
 }
 
 /// The splits that one run of the operator has not read yet. They are listed at the first pull.
@@ -47,26 +77,16 @@ impl Queue {
         let mut splits = self.0.lock();
         if splits.is_none() {
             *splits = Some(Vec::new().into_iter());
-            let counters = Some(request.counters.clone());
-            *splits = Some(
-                request.relation.splits(&request.columns, &request.filter, counters)?.into_iter(),
-            );
+            *splits = Some(request.splits()?.into_iter());
         }
         Ok(splits.as_mut().and_then(Iterator::next))
     }
 }
 
-#[derive(Default)]
-struct Run {
-    queue: Arc<Queue>,
-    /// A partition that starts a second time starts a new run.
-    started: Vec<usize>,
-}
-
-pub(super) struct ScanExec {
+pub(crate) struct ScanExec {
     request: Arc<Request>,
     properties: Arc<PlanProperties>,
-    run: Mutex<Run>,
+    runs: Runs<Arc<Queue>>,
     metrics: ExecutionPlanMetricsSet,
 }
 
@@ -78,22 +98,10 @@ impl ScanExec {
         limit: Option<usize>,
         threads: usize,
     ) -> Result<Self> {
-        let passing = |rows: u64, filter| {
-            Precision::Inexact((rows as f64 * selectivity(filter)).ceil() as usize)
-        };
-        let (total, restriction) = (relation.row_count(), relation.restriction());
-        let row_count = match (total, restriction) {
-            (_, Some(ReadClaim::Keys(keys))) => Precision::Inexact(keys.num_rows()),
-            (Some(rows), Some(ReadClaim::Rows(restriction))) => passing(rows, restriction),
-            (Some(rows), None) if filter == Predicate::TRUE && limit.is_none() => {
-                Precision::Exact(rows as usize)
-            }
-            (Some(rows), None) => passing(rows, &filter),
-            (None, _) => Precision::Absent,
-        };
-        let partitions = match (&relation.origin, total) {
+        let estimates = Arc::new(Estimates::new(&relation, &columns, &filter));
+        let partitions = match (&relation.origin, estimates.total()) {
             (Origin::Stream(..), _) => 1,
-            (_, Some(rows)) => threads.min(rows.div_ceil(ROWS_PER_PARTITION) as usize).max(1),
+            (_, Some(rows)) => threads.min(rows.div_ceil(ROWS_PER_PARTITION)).max(1),
             (_, None) => threads,
         };
         let properties = PlanProperties::new(
@@ -102,26 +110,50 @@ impl ScanExec {
             EmissionType::Incremental,
             Boundedness::Bounded,
         );
-        let request =
-            Request { relation, columns, filter, limit, row_count, counters: Arc::default() };
-        Ok(Self::unstarted(Arc::new(request), Arc::new(properties)))
+        let request = Request {
+            relation,
+            columns,
+            filter,
+            limit,
+            estimates,
+            key_filters: Vec::new(),
+            dynamic_filters: Vec::new(),
+            is_descending: false,
+            counters: Arc::default(),
+        };
+        Ok(Self::unstarted(request, Arc::new(properties)))
     }
 
-    fn unstarted(request: Arc<Request>, properties: Arc<PlanProperties>) -> Self {
-        Self { request, properties, run: Mutex::default(), metrics: ExecutionPlanMetricsSet::new() }
+    fn unstarted(request: Request, properties: Arc<PlanProperties>) -> Self {
+        let (runs, metrics) = Default::default();
+        Self { request: Arc::new(request), properties, runs, metrics }
     }
-}
 
-/// The textbook guess at the share of rows that pass, which picks the sides of joins.
-fn selectivity(filter: &Predicate) -> f64 {
-    match filter {
-        Predicate::Always(constant) => f64::from(*constant),
-        Predicate::Compare(_, Comparison::Eq, _) | Predicate::IsNull(_) => 0.1,
-        Predicate::Compare(_, Comparison::NotEq, _) | Predicate::Not(_) => 0.9,
-        Predicate::Compare(..) => 0.4,
-        Predicate::In(..) => 0.2,
-        Predicate::And(terms) => terms.iter().map(selectivity).product(),
-        Predicate::Or(terms) => terms.iter().map(selectivity).sum::<f64>().min(1.0),
+    fn changed(&self, change: impl FnOnce(&mut Request)) -> Arc<dyn ExecutionPlan> {
+        let mut request = (*self.request).clone();
+        change(&mut request);
+        Arc::new(Self::unstarted(request, self.properties.clone()))
+    }
+
+    /// About how many rows it gives.
+    pub(crate) fn estimated_rows(&self) -> f64 {
+        self.request.estimates.rows().min(self.request.limit.map_or(f64::MAX, |limit| limit as f64))
+    }
+
+    pub(crate) fn domain(&self, column: usize) -> Option<Domain> {
+        self.request.estimates.domain(column)
+    }
+
+    /// The same scan, but free to leave out rows whose `column` is none of `keys`.
+    pub(crate) fn narrowed(
+        &self,
+        column: usize,
+        keys: &Arc<KeyFilter>,
+    ) -> Option<Arc<dyn ExecutionPlan>> {
+        let Request { relation, columns, limit, .. } = &*self.request;
+        let (mut fields, _) = relation.filterable(&[columns[column]])?;
+        let field = fields.pop().filter(|_| limit.is_none() && relation.restriction().is_none())?;
+        Some(self.changed(|request| request.key_filters.push((field, keys.clone()))))
     }
 }
 
@@ -133,7 +165,8 @@ impl fmt::Debug for ScanExec {
 
 impl DisplayAs for ScanExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let Request { relation, filter, limit, counters, .. } = &*self.request;
+        let Request { relation, filter, limit, key_filters, dynamic_filters, counters, .. } =
+            &*self.request;
         let schema = self.schema();
         let columns: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
         write!(f, "Scan: {}, columns=[{}]", relation.label, columns.join(", "))?;
@@ -146,10 +179,15 @@ impl DisplayAs for ScanExec {
         if filter != Predicate::TRUE {
             write!(f, ", filter={filter}")?;
         }
+        if !key_filters.is_empty() {
+            let names: Vec<_> = key_filters.iter().map(|(field, _)| field.name.as_str()).collect();
+            write!(f, ", join_keys=[{}]", names.join(", "))?;
+        }
+        dynamic_filters.iter().try_for_each(|(_, test)| write!(f, ", {test}"))?;
         if let Some(limit) = limit {
             write!(f, ", limit={limit}")?;
         }
-        if self.run.lock().started.is_empty() || !matches!(relation.origin, Origin::Table { .. }) {
+        if !self.runs.has_started() || !matches!(relation.origin, Origin::Table { .. }) {
             return Ok(());
         }
         let count = |counter: &AtomicU64| counter.load(Ordering::Relaxed);
@@ -178,9 +216,9 @@ impl ExecutionPlan for ScanExec {
 
     fn apply_expressions(
         &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+        f: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
     ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
+        apply_expression_roots(self.request.dynamic_filters.iter().map(|(filter, _)| filter), f)
     }
 
     fn with_new_children(
@@ -191,34 +229,69 @@ impl ExecutionPlan for ScanExec {
     }
 
     fn reset_state(self: Arc<Self>) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self::unstarted(self.request.clone(), self.properties.clone())))
+        Ok(self.changed(|_| {}))
     }
 
-    fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let mut run = self.run.lock();
-        if run.started.contains(&partition) {
-            *run = Run::default();
-        }
-        run.started.push(partition);
-        let (queue, request) = (run.queue.clone(), self.request.clone());
+    fn handle_child_pushdown_result(
+        &self,
+        _: FilterPushdownPhase,
+        offered: ChildPushdownResult,
+        _: &ConfigOptions,
+    ) -> Result<FilterPushdownPropagation<Arc<dyn ExecutionPlan>>> {
+        let Request { relation, columns, limit, .. } = &*self.request;
+        let taken = offered.parent_filters.iter().filter(|_| limit.is_none()).filter_map(|offer| {
+            Some((offer.filter.clone(), dynamic_test(&offer.filter, relation, columns)?))
+        });
+        let taken: Vec<_> = taken.collect();
+        let answer = FilterPushdownPropagation::all_unsupported(offered);
+        Ok(match taken.is_empty() {
+            true => answer,
+            false => answer
+                .with_updated_node(self.changed(|request| request.dynamic_filters.extend(taken))),
+        })
+    }
+
+    fn try_pushdown_sort(
+        &self,
+        order: &[PhysicalSortExpr],
+    ) -> Result<SortOrderPushdownResult<Arc<dyn ExecutionPlan>>> {
+        Ok(match order.first().is_some_and(|key| key.options.descending) {
+            true => SortOrderPushdownResult::Inexact {
+                inner: self.changed(|request| request.is_descending = true),
+            },
+            false => SortOrderPushdownResult::Unsupported,
+        })
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let (queue, request) = (self.runs.enter(partition, Arc::default), self.request.clone());
         let metrics = BaselineMetrics::new(&self.metrics, partition);
-        let mut wanted = request.limit.unwrap_or(usize::MAX);
+        let (mut wanted, batch_rows) =
+            (request.limit.unwrap_or(usize::MAX), context.session_config().batch_size());
         let splits = std::iter::from_fn(move || queue.pull(&request).transpose());
         let mut batches = splits.flat_map(|split| match split {
             Ok(split) => split.read(),
             Err(error) => Box::new(std::iter::once(Err(error))),
         });
-        let limited = std::iter::from_fn(move || {
+        // Operators get slices, so that what they compute of each stays in the CPU's cache.
+        let mut rest: Option<RecordBatch> = None;
+        let slices = std::iter::from_fn(move || {
             let _timer = metrics.elapsed_compute().timer();
-            let batch = (wanted > 0).then(|| batches.next())??;
+            let batch = (wanted > 0).then(|| rest.take().map(Ok).or_else(|| batches.next()))??;
             Some(batch.map_err(carried).map(|batch| {
-                let batch = batch.slice(0, batch.num_rows().min(wanted));
-                wanted -= batch.num_rows();
-                metrics.record_output(batch.num_rows());
-                batch
+                let (length, taken) =
+                    (batch.num_rows(), batch.num_rows().min(wanted).min(batch_rows));
+                rest = (taken < length).then(|| batch.slice(taken, length - taken));
+                wanted -= taken;
+                metrics.record_output(taken);
+                batch.slice(0, taken)
             }))
         });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), futures::stream::iter(limited))))
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), futures::stream::iter(slices))))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
@@ -230,19 +303,15 @@ impl ExecutionPlan for ScanExec {
         _: &[Arc<Statistics>],
         args: &StatisticsArgs,
     ) -> Result<Arc<Statistics>> {
-        let schema = self.schema();
-        let partitions = self.properties.partitioning.partition_count();
-        let rows = match args.partition() {
-            Some(_) if partitions > 1 => {
-                self.request.row_count.map(|rows| rows / partitions).to_inexact()
-            }
-            _ => self.request.row_count,
-        };
-        let widths = schema.fields().iter().map(|field| field.data_type().primitive_width());
-        let row_bytes: usize = widths.map(|width| width.unwrap_or(GUESSED_WIDTH_BYTES)).sum();
-        let size_bytes = rows.map(|rows| rows.saturating_mul(row_bytes)).to_inexact();
-        Ok(Arc::new(
-            Statistics::new_unknown(&schema).with_num_rows(rows).with_total_byte_size(size_bytes),
-        ))
+        let mut all = self.request.estimates.statistics(&self.schema());
+        let sharers =
+            args.partition().map_or(1, |_| self.properties.partitioning.partition_count());
+        if sharers > 1 || self.request.limit.is_some() {
+            all = all.to_inexact();
+            all.num_rows =
+                all.num_rows.map(|rows| (rows / sharers).min(self.request.limit.unwrap_or(rows)));
+            all.total_byte_size = all.total_byte_size.map(|bytes| bytes / sharers);
+        }
+        Ok(Arc::new(all))
     }
 }

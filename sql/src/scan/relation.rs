@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{DataType, Field as ArrowField, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result as PlanResult;
@@ -12,12 +12,12 @@ use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use skep::{
-    Batches, Error, Field, FileSource, Predicate, ReadClaim, ReadCounters, Result, Split, Table,
-    Type, conform,
+    Batches, ColumnId, Error, Field, FileSource, Predicate, ReadClaim, ReadCounters, Result, Scan,
+    Split, Table, TableDefinition, Type, conform,
 };
 
-use super::exec::ScanExec;
-use super::to_predicate;
+use super::computed::static_test;
+use super::{ScanExec, to_predicate};
 use crate::Progress;
 use crate::error::carried;
 
@@ -114,24 +114,86 @@ impl Relation {
         can_filter.then(|| to_predicate(filter, &field)?.bind(&self.fields).ok()).flatten()
     }
 
+    /// The same for a filter that is typed already, which DataFusion may compute for the origin.
+    fn test(&self, filter: &Expr) -> Option<Predicate> {
+        self.predicate(filter).or_else(|| static_test(filter, self))
+    }
+
     /// The conjunction of filters that were accepted for pushdown.
     pub(crate) fn pushed(&self, filters: &[Expr]) -> Result<Predicate> {
         let terms = filters.iter().map(|filter| {
-            self.predicate(filter).ok_or_else(|| {
+            self.test(filter).ok_or_else(|| {
                 Error::unsupported(format!("a scan cannot apply the filter {filter}"))
             })
         });
         Ok(Predicate::all(terms.collect::<Result<Vec<_>>>()?))
     }
 
-    /// The rows before any filter, if they are known exactly.
-    pub(crate) fn row_count(&self) -> Option<u64> {
-        match &self.origin {
-            Origin::Table { table, .. } => table.statistics().ok()?.row_count,
-            Origin::Files(files) => files.row_count(),
-            Origin::Memory(_, batches) => Some(batches.iter().map(|b| b.num_rows() as u64).sum()),
-            Origin::Stream(..) => None,
-        }
+    pub(super) fn position(&self, name: &str) -> Option<usize> {
+        self.schema.index_of(name).ok()
+    }
+
+    /// A column as the origin knows it, unless it is a row id or a caller's.
+    pub(super) fn field(&self, at: usize) -> Option<&Field> {
+        self.fields.get(at)
+    }
+
+    /// Some columns as the origin and as the plan know them, if the origin is to filter by them.
+    pub(super) fn filterable(&self, columns: &[usize]) -> Option<(Vec<Field>, SchemaRef)> {
+        let fields = columns.iter().map(|at| self.field(*at).cloned()).collect::<Option<_>>()?;
+        let schema = Arc::new(self.schema.project(columns).ok()?);
+        (self.options.pushdown && !columns.is_empty()).then_some((fields, schema))
+    }
+
+    /// Whether one of the lists of columns that `lists` picks from a table's definition is just `field`.
+    fn is_alone_in(&self, field: &Field, lists: fn(&TableDefinition) -> Vec<&[ColumnId]>) -> bool {
+        let Origin::Table { table, .. } = &self.origin else { return false };
+        let definition = table.definition();
+        definition
+            .column(&field.name)
+            .is_ok_and(|column| lists(definition).contains(&&[column.id][..]))
+    }
+
+    pub(super) fn is_unique(&self, field: &Field) -> bool {
+        self.is_alone_in(field, |table| {
+            table.primary_key().iter().map(|key| &key.columns[..]).collect()
+        })
+    }
+
+    /// Whether an index or the buckets lead from values of a column to their rows.
+    pub(super) fn can_look_up(&self, field: &Field) -> bool {
+        self.is_alone_in(field, |table| {
+            let buckets = table.bucketing.iter().map(|bucketing| &bucketing.columns[..]);
+            table.indexes.iter().map(|index| &index.columns[..]).chain(buckets).collect()
+        })
+    }
+
+    /// The engine's scan of those `columns` that are not row ids, if the origin is a table.
+    pub(super) fn table_scan(&self, columns: &[usize], filter: &Predicate) -> Option<Scan> {
+        let Origin::Table { table, .. } = &self.origin else { return None };
+        Some(self.scan_of(table, columns, filter))
+    }
+
+    fn scan_of(&self, table: &Table, columns: &[usize], filter: &Predicate) -> Scan {
+        let names = columns.iter().filter_map(|at| Some(&self.field(*at)?.name));
+        table.scan().columns(names).filter(filter.clone()).pruning(self.options.pruning)
+    }
+
+    /// Some values of a column: from all over a transactional table, and otherwise the first `rows`.
+    pub(super) fn sample(&self, column: usize, rows: usize) -> Option<ArrayRef> {
+        let batch = match (&self.origin, self.table_scan(&[column], &Predicate::TRUE)) {
+            (Origin::Stream(..), _) => return None,
+            (Origin::Table { table, .. }, Some(scan)) if table.definition().is_transactional() => {
+                scan.sample().ok()?.0
+            }
+            _ => {
+                let unobserved = Self { options: ScanOptions::default(), ..self.clone() };
+                let splits = unobserved.splits(&[column], &Predicate::TRUE, None).ok()?;
+                let first = splits.into_iter().flat_map(Split::read).next()?.ok()?;
+                first.slice(0, first.num_rows().min(rows))
+            }
+        };
+        batch.columns().first().cloned()
     }
 
     /// The rows that `filter` selects, in order, with the columns at these distinct positions.
@@ -144,13 +206,13 @@ impl Relation {
         let mut picks: Vec<usize> = (0..columns.len()).collect();
         let splits = match &self.origin {
             Origin::Table { table, .. } => {
-                let stored: Vec<_> = columns.iter().filter_map(|at| self.fields.get(*at)).collect();
-                let mut scan = table.scan().columns(stored.iter().map(|field| &field.name));
-                if stored.len() < columns.len() {
+                let mut scan = self.scan_of(table, columns, filter);
+                let stored_count = columns.iter().filter_map(|at| self.field(*at)).count();
+                if stored_count < columns.len() {
                     scan = scan.with_row_ids();
                     let mut next_stored = 0..;
                     let pick = |at: &usize| match at.checked_sub(self.fields.len()) {
-                        Some(virtual_column) => stored.len() + virtual_column,
+                        Some(virtual_column) => stored_count + virtual_column,
                         None => next_stored.next().unwrap_or_default(),
                     };
                     picks = columns.iter().map(pick).collect();
@@ -158,12 +220,11 @@ impl Relation {
                 if let Some(counters) = counters {
                     scan = scan.counters(counters);
                 }
-                scan = match self.restriction.clone() {
-                    Some(ReadClaim::Rows(rows)) => scan.filter(rows),
-                    Some(ReadClaim::Keys(keys)) => scan.keys(keys),
-                    None => scan,
-                };
-                scan.filter(filter.clone()).pruning(self.options.pruning).splits()?
+                match self.restriction.clone() {
+                    Some(ReadClaim::Rows(rows)) => scan.filter(rows).splits()?,
+                    Some(ReadClaim::Keys(keys)) => scan.keys(keys).splits()?,
+                    None => scan.splits()?,
+                }
             }
             Origin::Files(files) => files.splits(columns, filter)?,
             Origin::Memory(_, batches) => {
@@ -244,7 +305,7 @@ impl TableProvider for Relation {
         &self,
         filters: &[&Expr],
     ) -> PlanResult<Vec<TableProviderFilterPushDown>> {
-        let verdict = |filter: &&Expr| match self.predicate(filter) {
+        let verdict = |filter: &&Expr| match self.test(filter) {
             Some(_) => TableProviderFilterPushDown::Exact,
             None => TableProviderFilterPushDown::Unsupported,
         };

@@ -2,6 +2,7 @@
 
 mod calls;
 mod inputs;
+mod joins;
 mod limits;
 mod released;
 mod scans;
@@ -26,4 +27,17 @@ fn shown(output: Output) -> String {
 
 fn answer(session: &mut Session, sql: &str) -> String {
     shown(session.execute(sql).unwrap())
+}
+
+/// The first line that has `text`, of a plan as [`answer`] gives it.
+fn plan_line<'a>(plan: &'a str, text: &str) -> &'a str {
+    plan.split(" / ")
+        .find(|line| line.contains(text))
+        .unwrap_or_else(|| panic!("no {text} in {plan}"))
+}
+
+/// A counter in a line of EXPLAIN ANALYZE. A scan that never started has counted nothing.
+fn counter(line: &str, name: &str) -> u64 {
+    let Some((_, rest)) = line.split_once(&format!("{name}=")) else { return 0 };
+    rest.split(',').next().unwrap().parse().unwrap()
 }

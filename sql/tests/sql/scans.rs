@@ -7,7 +7,7 @@ use skep::arrow::datatypes::Int64Type;
 use skep_sql::SkepTable;
 use skep_sql::datafusion::prelude::SessionContext;
 
-use crate::{answer, scripts, session};
+use crate::{answer, counter, plan_line, scripts, session};
 
 const TABLE: &str =
     "CREATE TABLE t AS SELECT value AS Id, value % 7 AS n, 'unread' AS s FROM range(200000)";
@@ -62,4 +62,67 @@ fn another_datafusion_session_reads_a_table() {
     let runtime = tokio::runtime::Builder::new_multi_thread().build().unwrap();
     let batches = runtime.block_on(async { context.sql(query).await?.collect().await }).unwrap();
     assert_eq!(scripts::cells(&batches), [["85715", "5"]]);
+}
+
+#[test]
+fn a_top_k_skips_what_cannot_beat_its_rows() {
+    let mut session = session(&TABLE.replace("(200000)", "(600000) ORDER BY value"));
+    for (order, expected) in [("id", "0 / 1"), ("id DESC, n", "599999 / 599998")] {
+        let query = format!("SELECT id FROM t ORDER BY {order} LIMIT 2");
+        assert_eq!(answer(&mut session, &query), expected);
+        let plan = answer(&mut session, &format!("EXPLAIN ANALYZE {query}"));
+        // Each of the two threads may read a split before it knows any row.
+        assert!(counter(plan_line(&plan, "Scan:"), "row_groups_skipped") >= 48, "{plan}");
+    }
+}
+
+#[test]
+fn a_scan_computes_only_filters_that_cannot_fail() {
+    let mut session = session(
+        "CREATE TABLE t (a INT, b INT, s STRING) PARTITIONED BY (p STRING);
+         INSERT INTO t SELECT value, value % 9, CAST(value % 9 AS STRING), if(value < 9000, 'ax', 'by') FROM range(20000);
+         DELETE FROM t WHERE b = 0",
+    );
+    for (filter, expected, is_pushed) in [
+        ("a < b + 0", "0", false),
+        ("a <= b", "8", true),
+        ("s LIKE '%7%' AND a % 2 = 1", "1111", true),
+        ("upper(p) = 'AX' OR a = b", "8000", true),
+        ("p LIKE '%x'", "8000", true),
+        // The deleted rows are still in the file, and in its dictionary.
+        ("8 / b = 1", "2222", false),
+        ("8 / CAST(s AS INT) = 1", "2222", false),
+    ] {
+        let query = format!("SELECT count(*) FROM t WHERE {filter}");
+        assert_eq!(answer(&mut session, &query), expected, "{filter}");
+        let plan = answer(&mut session, &format!("EXPLAIN {query}"));
+        assert_eq!(plan.contains("FilterExec"), !is_pushed, "{plan}");
+    }
+    assert!(session.query("SELECT a FROM t WHERE a % 0 = 1").is_err());
+}
+
+#[test]
+fn statistics_answer_counts_and_extremes_only_when_they_are_exact() {
+    let mut session = session(
+        "CREATE TABLE t (n INT, d DECIMAL(9,2), at TIMESTAMP) PARTITIONED BY (p STRING);
+         INSERT INTO t SELECT value, CAST(value AS DECIMAL(7,0)) * 0.25, CAST('1969-12-31 23:59:59.000001' AS TIMESTAMP),
+             if(value < 6000, 'a', 'b') FROM range(10000)",
+    );
+    let all = "SELECT count(*), count(n), min(n), max(n), max(d), min(at), max(at), max(p) FROM t";
+    let mut check = |before: &str, query: &str, is_read: bool| {
+        session.execute_script(before).unwrap();
+        let plan = answer(&mut session, &format!("EXPLAIN {query}"));
+        assert_eq!(plan.contains("Scan:"), is_read, "after {before}: {plan}");
+        let computed = query.replace("FROM t", "FROM (SELECT * FROM t WHERE rand() < 2) t");
+        assert_eq!(answer(&mut session, query), answer(&mut session, &computed), "after {before}");
+    };
+    check("", all, false);
+    check("", &format!("{all} WHERE p = 'a'"), false);
+    check("", &format!("{all} WHERE n < 5000"), true);
+    check("INSERT INTO t VALUES (-5, 9999.5, '2024-01-01 00:00:00.999999', 'c')", all, false);
+    check("ALTER TABLE t COMPACT 'major'", all, false);
+    check("BEGIN ISOLATION LEVEL SERIALIZABLE", all, true);
+    check("COMMIT; INSERT INTO t VALUES (NULL, 1, NULL, 'c')", all, true);
+    check("DELETE FROM t WHERE n = 9999", "SELECT max(n) FROM t", true);
+    check("", "SELECT count(*) FROM t WHERE p = 'b'", false);
 }
