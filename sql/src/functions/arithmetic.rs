@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, Datum, Decimal128Array, Float64Array};
+use datafusion::arrow::array::{ArrayRef, AsArray, Datum, Decimal128Array, Float64Array};
 use datafusion::arrow::compute::kernels::numeric;
 use datafusion::arrow::compute::{CastOptions, cast_with_options, try_binary};
 use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, i256};

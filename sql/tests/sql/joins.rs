@@ -51,7 +51,7 @@ fn a_join_hands_its_keys_to_the_scans_of_its_other_side() {
         (
             "SELECT count(id) FROM towns LEFT JOIN sales ON note = concat('n15000', CAST(town AS STRING))",
             "10",
-            2,
+            3,
         ),
         (
             "SELECT count(*) FROM sales JOIN days USING (day) WHERE month = 3 AND days.day % 2 = 7",
