@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
-use skep::{Result, Warehouse};
+use skep::{Result, TableDefinition, Warehouse};
 
 use crate::measure::Times;
 use crate::{Outcome, data};
@@ -14,49 +14,52 @@ const COMMITS_PER_ROUND: u64 = 300;
 const WRITERS: u64 = 8;
 const SHARED_COMMITS: u64 = 8000;
 
+/// Each round opens its database anew, so a young log counts as it does for a short job.
 pub fn run() -> Outcome {
     let directory = tempfile::tempdir()?;
-    let bare = rusqlite::Connection::open(directory.path().join("bare.db"))?;
-    bare.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE t (n INTEGER)",
-    )?;
-    let warehouse = Warehouse::open(directory.path().join("warehouse"))?;
-    warehouse.transact(|txn| {
-        txn.create_table("plain", data::definition()?)?;
-        txn.create_table("keyed", data::definition()?.with_primary_key(["id"])?)
-    })?;
-
-    // The three take turns, so that a slow spell of the disk falls on all.
-    let [mut sqlite, mut plain, mut keyed] = [(); 3].map(|()| Times::default());
+    let tables: [(_, fn(_) -> _, &[&str]); 4] = [
+        ("5 columns", |numbers| data::rows(numbers, 0), &[]),
+        ("5 columns, with a random key", |numbers| data::rows(numbers, 0), &["id"]),
+        ("16 columns", data::wide_rows, &[]),
+        ("16 columns, with an ascending key", data::wide_rows, &["c0", "c1"]),
+    ];
+    let (mut sqlite, mut times) = (Times::default(), <[Times; 4]>::default());
+    // They take turns, so that a slow spell of the disk falls on all.
     for round in 0..ROUNDS {
         let commits = round * COMMITS_PER_ROUND..(round + 1) * COMMITS_PER_ROUND;
+        let bare = rusqlite::Connection::open(directory.path().join("bare.db"))?;
+        bare.execute_batch(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE IF NOT EXISTS t (n INTEGER)",
+        )?;
         for n in commits.clone() {
             sqlite.take(|| bare.prepare_cached("INSERT INTO t VALUES (?)")?.execute([n]))?;
         }
-        for (table, times) in [("plain", &mut plain), ("keyed", &mut keyed)] {
-            for n in commits.clone() {
-                let rows = data::rows(n * 10..n * 10 + 10, 0)?;
-                times.take(|| warehouse.transact(|txn| txn.table(table)?.insert(rows.clone())))?;
+        for ((label, rows, key), times) in tables.iter().zip(&mut times) {
+            let warehouse = Warehouse::open(directory.path().join(label))?;
+            if round == 0 {
+                let mut definition = TableDefinition::from_arrow(&rows(0..0)?.schema())?;
+                if !key.is_empty() {
+                    definition = definition.with_primary_key(*key)?;
+                }
+                warehouse.transact(|txn| txn.create_table("t", definition.clone()))?;
             }
+            for n in commits.clone() {
+                let rows = rows(n * 10..n * 10 + 10)?;
+                times.take(|| warehouse.transact(|txn| txn.table("t")?.insert(rows.clone())))?;
+            }
+            let stored = data::count_rows(warehouse.snapshot()?.table("t")?.scan().run()?)?;
+            assert_eq!(stored, commits.end * 10);
         }
     }
     sqlite.print("bare synced SQLite commit");
-    for (table, label, times) in
-        [("plain", "10-row commit", plain), ("keyed", "10-row commit with a primary key", keyed)]
-    {
-        assert_eq!(
-            data::count_rows(warehouse.snapshot()?.table(table)?.scan().run()?)?,
-            ROUNDS * COMMITS_PER_ROUND * 10
-        );
-        times.print(label);
-        println!(
-            "{:<44} {:>8.2}x",
-            "  against SQLite",
-            times.mean().div_duration_f64(sqlite.mean())
-        );
-    }
-    warehouse.close()?;
+    tables
+        .iter()
+        .zip(&times)
+        .for_each(|((label, ..), times)| times.print(&format!("10 rows of {label}")));
+    Ok(())
+}
 
+pub fn writers() -> Outcome {
     throughput("one process", |path| run_processes(path, 1))?;
     throughput("8 processes", |path| run_processes(path, WRITERS))?;
     throughput("8 threads", |path| {

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use skep::arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray};
+use skep::arrow::array::{
+    ArrayRef, Date32Array, Decimal128Array, Float64Array, Int64Array, RecordBatch, StringArray,
+};
 use skep::{Batches, Result, TableDefinition};
 
 /// A bijection that scatters numbers.
@@ -36,6 +38,29 @@ pub fn rows(numbers: impl IntoIterator<Item = u64>, revision: i64) -> Result<Rec
         ("status", Arc::new(StringArray::from_iter_values(statuses))),
     ];
     Ok(RecordBatch::try_from_iter(columns)?)
+}
+
+/// Rows of 16 columns, of the types that an order line has. The first two ascend.
+pub fn wide_rows(numbers: std::ops::Range<u64>) -> Result<RecordBatch> {
+    let column = |number: u64| -> Result<ArrayRef> {
+        let values = numbers.clone().map(|n| match number {
+            0 => n / 4,
+            1 => n % 4,
+            _ => scramble(16 * n + number) % 10_000,
+        });
+        Ok(match number {
+            0..4 => Arc::new(Int64Array::from_iter_values(values.map(|n| n as i64))),
+            4..8 => Arc::new(
+                Decimal128Array::from_iter_values(values.map(i128::from))
+                    .with_precision_and_scale(15, 2)?,
+            ),
+            8..11 => Arc::new(Date32Array::from_iter_values(values.map(|n| n as i32))),
+            11..15 => Arc::new(StringArray::from_iter_values(values.map(|n| n.to_string()))),
+            _ => Arc::new(StringArray::from_iter_values(values.map(key))),
+        })
+    };
+    let columns = (0..16).map(|number| Ok((format!("c{number}"), column(number)?)));
+    Ok(RecordBatch::try_from_iter(columns.collect::<Result<Vec<_>>>()?)?)
 }
 
 /// A stream of every `step`th row below `end`.

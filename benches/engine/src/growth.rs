@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use skep::{CompactionKind, JobState, Predicate, Result, Warehouse, col};
 
-use crate::measure::{Times, timed};
+use crate::measure::{Times, compare, print_ratio, timed};
+use crate::site::Site;
 use crate::{Outcome, data};
 
 const ROWS_PER_COMMIT: u64 = 10;
@@ -22,7 +23,8 @@ fn loaded(path: &Path, row_count: u64) -> Outcome<Warehouse> {
 }
 
 /// Updates a few rows anywhere in the table.
-fn upsert(warehouse: &Warehouse, row_count: u64, number: u64, times: &mut Times) -> Result<()> {
+fn upsert(warehouse: &Warehouse, row_count: u64, times: &mut Times) -> Result<()> {
+    let number = warehouse.version()?.0;
     let picks =
         (0..ROWS_PER_COMMIT).map(|n| data::scramble(number * ROWS_PER_COMMIT + n) % row_count);
     let rows = data::rows(picks, number as i64)?;
@@ -46,103 +48,109 @@ fn disk_use(path: &Path) -> std::io::Result<(u64, u64)> {
     })
 }
 
-fn print_ratio(label: &str, ratio: f64, target: f64) {
-    println!(
-        "{label:<44} {ratio:>8.2}x (target {target}x{})",
-        if ratio > target { ": MISSED" } else { "" }
-    );
-}
-
-fn compare(label: &str, [usual, other]: &[Times; 2], percent: usize, target: f64) {
-    let (usual, other) = (usual.percentile(percent), other.percentile(percent));
-    print_ratio(
-        &format!("{label}, {usual:.0?} and {other:.0?}"),
-        other.div_duration_f64(usual),
-        target,
-    );
-}
-
 /// A table after many small upserts, beside one after 100.
-pub fn commits(row_count: u64, commit_count: u64) -> Outcome {
-    let directory = tempfile::tempdir()?;
-    let paths = ["young", "old"].map(|name| directory.path().join(name));
-    let (young, old) = (loaded(&paths[0], row_count)?, loaded(&paths[1], row_count)?);
-    let (live_bytes, mut times) = (old.metrics().bytes_written as f64, Times::default());
-    (0..100).try_for_each(|number| upsert(&young, row_count, number, &mut Times::default()))?;
-    young.close()?;
-    let (mut scans, stride) = ([(); 2].map(|()| Times::default()), commit_count.div_ceil(ROUNDS));
-    let compacted = loaded(&directory.path().join("compacted"), row_count)?;
-    let mut most_bytes = 0;
-    for number in 0..commit_count {
-        upsert(&old, row_count, number, &mut times)?;
-        if (number + 1) % stride == 0 {
-            // Maintenance runs on, so these scans meet the table in every phase of it.
-            for (warehouse, times) in [&compacted, &old].into_iter().zip(&mut scans) {
-                assert_eq!(times.take(|| scan(warehouse))?, row_count);
-            }
-            most_bytes = disk_use(&paths[1]).map_or(most_bytes, |(bytes, _)| bytes.max(most_bytes));
-        }
-    }
-    times.print(&format!("upsert of {ROWS_PER_COMMIT} of {row_count} rows"));
-    old.close()?;
-    let changed_bytes = live_bytes * (commit_count * ROWS_PER_COMMIT) as f64 / row_count as f64;
-    let written = old.metrics().bytes_written as f64 - live_bytes;
-    print_ratio("bytes written to bytes changed", written / changed_bytes, 10.0);
-    let allowed = 2.0 * live_bytes + changed_bytes;
-    print_ratio("most disk use to twice live and changed", most_bytes as f64 / allowed, 1.0);
-    print_ratio(
-        "last disk use to twice live and changed",
-        disk_use(&paths[1])?.0 as f64 / allowed,
-        1.0,
-    );
-    compare("scan amid the upserts", &scans, 50, 1.3);
+pub fn commits(site: &Site, row_count: u64, commit_count: u64) -> Outcome {
+    let aged = |commit_count| {
+        site.warehouse(&format!("upserts-{row_count}-{commit_count}"), |path| {
+            age(path, row_count, commit_count)
+        })
+    };
+    let young = tempfile::tempdir()?;
+    age(young.path(), row_count, 100)?;
+    let paths = [young.path().into(), aged(commit_count)?];
+    let compacted = Warehouse::open(aged(0)?)?;
 
-    let (old, mut scans) = (Warehouse::open(&paths[1])?, [(); 2].map(|()| Times::default()));
-    for _ in 0..ROUNDS {
-        for (warehouse, times) in [&compacted, &old].into_iter().zip(&mut scans) {
+    // Enough upserts to go from one major compaction to the next, so every phase is met.
+    let (old, mut times) = (Warehouse::open(&paths[1])?, Times::default());
+    let [mut amid, mut at_rest] = <[[Times; 2]; 2]>::default();
+    let scan_both = |times: &mut [Times; 2]| -> Outcome {
+        for (warehouse, times) in [&compacted, &old].into_iter().zip(times) {
             assert_eq!(times.take(|| scan(warehouse))?, row_count);
         }
+        Ok(())
+    };
+    for _ in 0..ROUNDS {
+        for _ in 0..row_count / 5 / ROWS_PER_COMMIT / ROUNDS {
+            upsert(&old, row_count, &mut times)?;
+        }
+        scan_both(&mut amid)?;
+        old.maintain()?;
+        (0..3).try_for_each(|_| scan_both(&mut at_rest))?;
     }
     old.close()?;
-    compare("scan after them", &scans, 50, 1.3);
-    compare_ages(&paths, |warehouse, number, times| {
-        upsert(warehouse, row_count, commit_count + number, times)
-    })
+    times.print(&format!("upsert of {ROWS_PER_COMMIT} of {row_count} rows"));
+    compare("scan amid the upserts", &amid, 50, 1.3);
+    compare("scan between them", &at_rest, 50, 1.3);
+    compare_ages(&paths, |warehouse, times| upsert(warehouse, row_count, times))?;
+
+    let mut first_scans = <[Times; 2]>::default();
+    for (side, path) in paths.iter().enumerate().cycle().take(2 * ROUNDS as usize) {
+        let warehouse = Warehouse::open(path)?;
+        assert_eq!(first_scans[side].take(|| scan(&warehouse))?, row_count);
+    }
+    compare("first scan", &first_scans, 50, 1.5);
+    Ok(())
+}
+
+/// Loads a table and upserts into it. Prints what that wrote, and how much of the disk it took.
+fn age(path: &Path, row_count: u64, commit_count: u64) -> Outcome {
+    let warehouse = loaded(path, row_count)?;
+    let (live_bytes, mut most_bytes) = (warehouse.metrics().bytes_written as f64, 0);
+    for number in 0..commit_count {
+        upsert(&warehouse, row_count, &mut Times::default())?;
+        if number % 500 == 0 {
+            most_bytes = disk_use(path).map_or(most_bytes, |(bytes, _)| bytes.max(most_bytes));
+        }
+    }
+    warehouse.close()?;
+    if commit_count > 100 {
+        let changed_bytes = live_bytes * (commit_count * ROWS_PER_COMMIT) as f64 / row_count as f64;
+        let written = warehouse.metrics().bytes_written as f64 - live_bytes;
+        print_ratio("bytes written to bytes changed", written / changed_bytes, 10.0);
+        let allowed = 2.0 * live_bytes + changed_bytes;
+        print_ratio("most disk use to twice live and changed", most_bytes as f64 / allowed, 1.0);
+        print_ratio(
+            "last disk use to twice live and changed",
+            disk_use(path)?.0 as f64 / allowed,
+            1.0,
+        );
+    }
+    Ok(())
 }
 
 /// A table after many small inserts, beside one after 100.
-pub fn appends(commit_count: u64) -> Outcome {
-    let directory = tempfile::tempdir()?;
-    let paths = ["young", "old"].map(|name| directory.path().join(name));
-    let append = |warehouse: &Warehouse, number: u64, times: &mut Times| {
+pub fn appends(site: &Site, commit_count: u64) -> Outcome {
+    let append = |warehouse: &Warehouse, times: &mut Times| {
+        let number = warehouse.version()?.0;
         let rows = data::rows(number * ROWS_PER_COMMIT..(number + 1) * ROWS_PER_COMMIT, 0)?;
         times.take(|| warehouse.transact(|txn| txn.table("t")?.insert(rows.clone()))).map(drop)
     };
-    for (path, count) in paths.iter().zip([100, commit_count]) {
-        let warehouse = Warehouse::open(path)?;
-        warehouse.transact(|txn| txn.create_table("t", data::definition()?))?;
-        (0..count).try_for_each(|number| append(&warehouse, number, &mut Times::default()))?;
-        warehouse.close()?;
-    }
-    compare_ages(&paths, |warehouse, number, times| append(warehouse, commit_count + number, times))
+    let aged = |site: &Site, count: u64| {
+        site.warehouse(&format!("inserts-{count}"), |path| {
+            let warehouse = Warehouse::open(path)?;
+            warehouse.transact(|txn| txn.create_table("t", data::definition()?))?;
+            (0..count).try_for_each(|_| append(&warehouse, &mut Times::default()))?;
+            Ok(warehouse.close()?)
+        })
+    };
+    let afresh = Site::new(None)?;
+    compare_ages(&[aged(&afresh, 100)?, aged(site, commit_count)?], append)
 }
 
 /// Opens a young warehouse and an old one in turn, plans scans of them, and commits to them.
 fn compare_ages(
     paths: &[PathBuf; 2],
-    commit: impl Fn(&Warehouse, u64, &mut Times) -> Result<()>,
+    commit: impl Fn(&Warehouse, &mut Times) -> Result<()>,
 ) -> Outcome {
     let [mut opens, mut first_plans, mut plans, mut commits] =
         [(); 4].map(|()| [(); 2].map(|()| Times::default()));
-    for round in 0..ROUNDS {
+    for _ in 0..ROUNDS {
         for (side, path) in paths.iter().enumerate() {
             let warehouse = opens[side].take(|| Warehouse::open(path))?;
             let plan = || warehouse.snapshot()?.table("t")?.scan().splits();
             first_plans[side].take(plan)?;
             plans[side].take(plan)?;
-            (0..20).try_for_each(|number| {
-                commit(&warehouse, round * 20 + number, &mut commits[side])
-            })?;
+            (0..20).try_for_each(|_| commit(&warehouse, &mut commits[side]))?;
             warehouse.close()?;
         }
     }

@@ -57,3 +57,15 @@ pub fn print_peak_memory() {
         println!("{:<44} {}", "peak resident memory", peak.trim());
     }
 }
+
+pub fn print_ratio(label: &str, ratio: f64, target: f64) {
+    let verdict = if ratio > target { ": MISSED" } else { "" };
+    println!("{label:<60} {ratio:>8.2}x (target {target}x{verdict})");
+}
+
+/// Prints how much longer the second took than the first, at a percentile.
+pub fn compare(label: &str, [usual, other]: &[Times; 2], percent: usize, target: f64) {
+    let (usual, other) = (usual.percentile(percent), other.percentile(percent));
+    let label = format!("{label}, {usual:.1?} and {other:.1?}");
+    print_ratio(&label, other.div_duration_f64(usual), target);
+}
