@@ -169,12 +169,15 @@ fn deltas(low: WriteId, high: WriteId) -> [String; 2] {
 
 /// Every directory that a job can have made, from the table's.
 fn job_directories(job: &Job) -> impl Iterator<Item = PathBuf> {
-    job.claim.spans.iter().flat_map(|span| {
+    let purged = job.claim.history.iter();
+    let purged =
+        purged.map(|(partition, _)| partition_path(partition).join(history_directory(job.id)));
+    purged.chain(job.claim.spans.iter().flat_map(|span| {
         let names = if span.low == WriteId(0) {
             [base(span.high), history_directory(job.id)]
         } else {
             deltas(span.low, span.high)
         };
         names.map(|name| partition_path(&span.partition).join(name))
-    })
+    }))
 }

@@ -132,8 +132,9 @@ impl Compactor {
             return Ok(false);
         };
         let pace = Pace::new(catalog, view.pin.version());
+        let maker = if job.claim.history.is_some() { Maker::Purge } else { Maker::Job };
         let published =
-            Output::new(view, Maker::Job(job.id), &pace.limit(&self.pool)).and_then(|output| {
+            Output::new(view, maker(job.id), &pace.limit(&self.pool)).and_then(|output| {
                 let outputs = write(&Rewriter::new(view, &output, &pace, &self.cancel)?)?;
                 output.seal()?;
                 catalog.publish(&job, &view.pin, &outputs)
@@ -153,7 +154,7 @@ impl Compactor {
     }
 
     /// Merges some units into one whose name ends at the write id `high`.
-    pub(crate) fn merge_as(
+    fn merge_as(
         &self,
         survey: &Survey,
         kind: CompactionKind,
@@ -190,6 +191,41 @@ impl Compactor {
                 Ok(outputs)
             },
         )
+    }
+
+    /// Gives a partition a new base that reaches the write id `reach`, even if it has only a base
+    /// now. False if it could not.
+    pub(crate) fn renew_base(
+        &self,
+        view: &TableView,
+        partition: &str,
+        reach: WriteId,
+    ) -> Result<bool> {
+        let survey = Survey::of(view, partition)?;
+        let (units, high) = match (plan::major(&survey.units, &survey.barriers), &survey.units[..])
+        {
+            (Some(units), all) => (units.clone(), all[units.end - 1].high),
+            (None, [only]) if only.is_base => {
+                (0..1, self.store.catalog.skip_write_id(view.entry.id)?)
+            }
+            (None, all) => return Ok(all.is_empty() && reach == WriteId(0)),
+        };
+        Ok(high >= reach && self.merge_as(&survey, CompactionKind::Major, high, units)?)
+    }
+
+    /// Writes partitions that were just archived again, as one base each, and cleans.
+    pub fn pack_archive(&self, table: TableId, partitions: &[String]) -> Result<()> {
+        self.wait_for_running_jobs(table)?;
+        self.flush(table)?;
+        for partition in partitions {
+            for _ in 0..ATTEMPTS {
+                let Some(view) = self.view(table)? else { break };
+                if self.renew_base(&view, partition, WriteId(0))? {
+                    break;
+                }
+            }
+        }
+        clean(&self.store, Some(table))
     }
 
     /// Compacts the partitions that `partitions` selects, as far as open transactions allow, and cleans.

@@ -10,6 +10,7 @@ mod flush;
 mod index;
 mod pace;
 mod plan;
+mod purge;
 mod retention;
 mod rewrite;
 mod scrub;

@@ -116,15 +116,17 @@ impl<'a> Rewriter<'a> {
         self.write(span, FileKind::Base(number), kept, history.into())
     }
 
-    /// A bucket whose rows are in one file keeps that file, unless it holds a forgotten column.
+    /// A bucket whose rows are in one file keeps that file, unless it holds a forgotten column or is
+    /// to be compressed for the archive.
     fn link_lone_file(
         &self,
         span: &Span,
         kind: FileKind,
         bucket: &Bucket,
     ) -> Result<Option<FileEntry>> {
+        let is_archived = self.view.entry.definition.archived.contains(&span.partition);
         match &bucket.sources[..] {
-            [Source::File(file)] if !self.forgotten.are_in(self.view, file)? => {
+            [Source::File(file)] if !is_archived && !self.forgotten.are_in(self.view, file)? => {
                 self.output.link(file, kind, (span.low, span.high)).map(Some)
             }
             _ => Ok(None),
@@ -154,7 +156,7 @@ impl<'a> Rewriter<'a> {
 
     /// Reads the picked rows once. Those that `history` deletes go to a history file, and the others
     /// to a file of `kind`. No file is made without rows.
-    fn write(
+    pub fn write(
         &self,
         span: &Span,
         kind: FileKind,

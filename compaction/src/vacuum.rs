@@ -1,7 +1,8 @@
 //! Erases a table's old versions for good.
 //!
 //! Once the horizon has risen, an expired value can still lie in an inline commit, in a live file
-//! (as a deleted row or a dropped column), in an index run, in a retired file, and in the catalog's
+//! (as a deleted row or a dropped column), in an index run, in a file of history, in a retired file,
+//! and in the catalog's
 //! free pages. They are dealt with in that order, since each step feeds the later ones.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,13 +12,14 @@ use std::time::Duration;
 
 use skep_format::acid::read_delete_events;
 use skep_table::{Store, StoredFile, TableView};
-use skep_txn::{CompactionKind, FileEntry, FileKind};
+use skep_txn::{FileEntry, FileKind};
 use skep_types::{Error, Predicate, Result, Revision, TableId, Version, WriteId};
 
-use crate::compactor::{Survey, newest_view};
+use crate::compactor::newest_view;
+use crate::purge::Purge;
 use crate::retention::{ForgottenColumns, RecentWrites};
 use crate::scrub::runs_with_dead_keys;
-use crate::{Compactor, Settings, clean, plan};
+use crate::{Compactor, Settings, clean};
 
 /// A query or a transaction that is in the way gets this long to end.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -30,6 +32,8 @@ pub struct Vacuumed {
     pub oldest_version: Version,
     /// The files that go, by path. The live rows of some are written again first.
     pub files: Vec<VacuumedFile>,
+    /// Why some expired values are still on the disk, if any are.
+    pub unfinished: Option<String>,
 }
 
 /// A file that a vacuum removes.
@@ -48,6 +52,7 @@ struct Expired {
     /// Each partition that needs a new base, and the write id which that must reach.
     partitions: Vec<(String, WriteId)>,
     runs: Vec<Arc<StoredFile>>,
+    purges: Vec<Purge>,
     in_catalog: bool,
 }
 
@@ -80,7 +85,8 @@ impl Expired {
             note(&entry.events.partition, entry.write_id);
         }
         let (partitions, runs) = (partitions.into_iter().collect(), runs_with_dead_keys(&view)?);
-        Ok(Self { horizon, partitions, runs, in_catalog: !inline.is_empty(), view })
+        let purges = Purge::find(&view, horizon, &recent, &forgotten)?;
+        Ok(Self { horizon, partitions, runs, purges, in_catalog: !inline.is_empty(), view })
     }
 
     /// Adds the files that go to `files`, with their sizes.
@@ -88,6 +94,7 @@ impl Expired {
         let view = &self.view;
         let mut entries = view.store.catalog.expired_files(view.entry.id, self.horizon)?;
         entries.extend(self.runs.iter().map(|run| run.entry.clone()));
+        entries.extend(self.purges.iter().flat_map(Purge::inputs).cloned());
         for (name, _) in &self.partitions {
             entries.extend(view.committed_files(Some(name))?.iter().map(|file| file.entry.clone()));
         }
@@ -99,7 +106,7 @@ impl Expired {
 
 fn vacuumed(oldest_version: Version, files: BTreeMap<PathBuf, u64>) -> Vacuumed {
     let files = files.into_iter().map(|(path, size_bytes)| VacuumedFile { path, size_bytes });
-    Vacuumed { oldest_version, files: files.collect() }
+    Vacuumed { oldest_version, files: files.collect(), unfinished: None }
 }
 
 fn existing_view(store: &Arc<Store>, table: TableId) -> Result<TableView> {
@@ -127,7 +134,7 @@ impl Compactor {
     /// Erases the versions of a table that are older than `retain`, or than its own retention.
     ///
     /// When it retains nothing, it fails if a reader keeps a deleted value on the disk. Otherwise
-    /// what a reader needs is left for the cleaner.
+    /// what a reader needs is left, and the result says so.
     pub fn vacuum(&self, table: TableId, retain: Option<Duration>) -> Result<Vacuumed> {
         let catalog = &self.store.catalog;
         let retention = retention(&existing_view(&self.store, table)?, retain)?;
@@ -154,11 +161,12 @@ impl Compactor {
                 Ok(!catalog.keeps_expired(table, revision, horizon)?)
             })?;
         }
-        if must_finish && !erased {
-            return Err(self.blame(table, revision)?);
+        let unfinished = (!erased).then(|| self.blame(table, revision)).transpose()?;
+        if let Some(reason) = unfinished.clone().filter(|_| must_finish) {
+            return Err(Error::Busy(reason));
         }
         catalog.erase_free_space()?;
-        Ok(vacuumed(horizon, files))
+        Ok(Vacuumed { unfinished, ..vacuumed(horizon, files) })
     }
 
     /// Calls `attempt` once or, if `patient`, until it succeeds or has failed for a while.
@@ -180,25 +188,21 @@ impl Compactor {
         let (view, catalog) = (&expired.view, &self.store.catalog);
         let mut done = !expired.in_catalog;
         for (name, reach) in &expired.partitions {
-            let survey = Survey::of(view, name)?;
-            let (units, high) =
-                match (plan::major(&survey.units, &survey.barriers), &survey.units[..]) {
-                    (Some(units), all) => (units.clone(), all[units.end - 1].high),
-                    (None, [only]) if only.is_base => (0..1, catalog.skip_write_id(view.entry.id)?),
-                    (None, _) => (0..0, WriteId(0)),
-                };
-            done &= high >= *reach && self.merge_as(&survey, CompactionKind::Major, high, units)?;
+            done &= self.renew_base(view, name, *reach)?;
         }
         for run in &expired.runs {
             done &= self.scrub_run(view, run)?;
         }
-        // An overwrite since the horizon keeps the files that it replaced, with all that is in them.
-        let later = catalog.changes(view.entry.id, expired.horizon, catalog.version()?)?;
+        for purge in &expired.purges {
+            done &= self.purge(view, purge)?;
+        }
+        // An overwrite since the view has made history of files that were live in it.
+        let later = catalog.changes(view.entry.id, view.pin.version(), catalog.version()?)?;
         Ok(done && later.iter().all(|change| change.overwritten.is_empty()))
     }
 
     /// Names the processes whose snapshots or transactions are older than `revision`.
-    fn blame(&self, table: TableId, revision: Revision) -> Result<Error> {
+    fn blame(&self, table: TableId, revision: Revision) -> Result<String> {
         let catalog = &self.store.catalog;
         let (name, horizon) = {
             let view = existing_view(&self.store, table)?;
@@ -222,6 +226,6 @@ impl Compactor {
                 "a snapshot that needs them is held by {readers}; end its query, result or transaction, and run VACUUM again"
             ),
         };
-        Ok(Error::Busy(format!("`{name}` still has deleted values on disk, because {cause}")))
+        Ok(format!("`{name}` still has deleted values on disk, because {cause}"))
     }
 }

@@ -35,6 +35,7 @@ mod scan;
 mod snapshot;
 mod spool;
 mod table;
+mod temporary;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod transaction;
@@ -66,6 +67,7 @@ pub use skep_types::*;
 pub use snapshot::Snapshot;
 pub use spool::Spool;
 pub use table::Table;
+pub use temporary::TemporaryWarehouse;
 pub use transaction::{
     Alteration, Committed, Isolation, ReadClaim, Transaction, TransactionOptions,
 };

@@ -6,6 +6,7 @@ use skep_compaction::{Compactor, Vacuumed, clean};
 use skep_txn::{CompactionInfo, CompactionKind};
 use skep_types::{CancelToken, Predicate, Result, TableKind, TableName};
 
+use crate::temporary::remove_abandoned_tables;
 use crate::{TransactionOptions, Warehouse};
 
 /// How [`Warehouse::vacuum`] runs.
@@ -23,6 +24,7 @@ impl Warehouse {
     pub(crate) fn compactor(&self, cancel: CancelToken) -> Result<Compactor> {
         self.writable()?;
         self.store().catalog.reap()?;
+        remove_abandoned_tables(self.store());
         Ok(Compactor { store: self.store().clone(), pool: self.pool().clone(), cancel })
     }
 
@@ -72,9 +74,9 @@ impl Warehouse {
 
     /// Erases a table's older versions for good.
     ///
-    /// When it retains nothing, no file of the warehouse holds a value that was deleted from the
-    /// table, the catalog included. If a snapshot in any process prevents that, this one's too, it
-    /// fails with [`Busy`](crate::Error::Busy) and names the process.
+    /// No file of the warehouse, the catalog included, then holds a value that only those versions
+    /// had. A snapshot in any process, this one too, can prevent that: the result then names the
+    /// process or, when nothing is retained, the call fails with [`Busy`](crate::Error::Busy).
     pub fn vacuum(&self, name: impl Into<TableName>, options: VacuumOptions) -> Result<Vacuumed> {
         let id = self.snapshot()?.table(name)?.transactional("vacuumed")?.entry.id;
         if options.dry_run {

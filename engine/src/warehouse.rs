@@ -13,6 +13,7 @@ use skep_table::Store;
 use skep_txn::{LockInfo, TransactionInfo};
 use skep_types::{Error, Result, TransactionId, Version};
 
+use crate::temporary::remove_abandoned_tables;
 use crate::{Snapshot, WarehouseBuilder};
 
 /// A handle on a warehouse. Clones share it, and any thread may use it.
@@ -201,7 +202,10 @@ impl Shared {
         if self.closed.swap(true, Ordering::AcqRel) {
             return Ok(());
         }
-        let maintained = self.background.as_deref().map_or(Ok(()), Background::close);
+        let maintained = self.background.as_deref().map_or(Ok(()), |background| {
+            remove_abandoned_tables(&self.store);
+            background.close()
+        });
         self.store.forget_tables();
         self.store.catalog.close();
         maintained

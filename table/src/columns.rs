@@ -52,3 +52,18 @@ pub fn file_scan(definition: &TableDefinition) -> RowScan {
     });
     RowScan { row_ids: true, ..RowScan::new(columns.collect()) }
 }
+
+/// `definition`, with each column as wide as it is in any of `others`. A restore can narrow a column,
+/// and the rows that it removed must still fit.
+pub fn widest(definition: &TableDefinition, others: &[TableDefinition]) -> TableDefinition {
+    let mut widest = definition.clone();
+    for other in others.iter().flat_map(TableDefinition::columns) {
+        let is_narrower = |column: &&mut Column| {
+            column.id == other.id && column.data_type.widens_to(&other.data_type)
+        };
+        if let Some(column) = widest.all_columns.iter_mut().find(is_narrower) {
+            column.data_type = other.data_type.clone();
+        }
+    }
+    widest
+}

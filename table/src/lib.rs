@@ -21,7 +21,7 @@ mod uniqueness;
 mod view;
 mod write;
 
-pub use columns::{file_scan, scan_of};
+pub use columns::{file_scan, scan_of, widest};
 pub use find::{Hit, Locator};
 pub use overlay::MemoryWrite;
 pub use own_writes::{OwnWrites, RowsByPartition};

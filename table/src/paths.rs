@@ -16,6 +16,8 @@ pub enum Maker {
     Write(WriteId),
     /// A compaction.
     Job(JobId),
+    /// A compaction of files that only old versions read.
+    Purge(JobId),
 }
 
 impl Maker {
@@ -23,7 +25,7 @@ impl Maker {
     pub fn run_prefix(self) -> String {
         match self {
             Self::Write(write_id) => format!("write_{write_id}_"),
-            Self::Job(job) => format!("job_{}_", job.0),
+            Self::Job(job) | Self::Purge(job) => format!("job_{}_", job.0),
         }
     }
 
@@ -36,7 +38,7 @@ impl Maker {
     }
 }
 
-/// The directory, within a partition's, of the dead rows that a major compaction kept.
+/// The directory, within a partition's, of the rows that a job keeps for old versions.
 pub fn history_directory(job: JobId) -> String {
     format!("_history_{}", job.0)
 }

@@ -11,7 +11,7 @@ use skep_types::{
 };
 
 use crate::connections::Sql;
-use crate::schema::LIVE;
+use crate::schema::{LIVE, damaged};
 
 /// A table's name and definition at one version.
 #[derive(Clone, Debug)]
@@ -141,10 +141,15 @@ impl FileEntry {
         fate: Fate,
     ) -> Result<()> {
         let (kind, number) = self.kind.stored();
-        let (removed, history_until) = match fate {
-            Fate::Live => (LIVE as u64, None),
-            Fate::Superseded => (added.0, None),
-            Fate::HistoryUntil(version) => (added.0, Some(version.0)),
+        let (added, removed, history_until) = match fate {
+            Fate::Live => (added.0, LIVE as u64, None),
+            Fate::Superseded => (added.0, added.0, None),
+            Fate::HistoryUntil(version) => (added.0, added.0, Some(version.0)),
+            Fate::InPlaceOf(other) => {
+                let query = "SELECT added, removed, history_until FROM files WHERE id = ?";
+                let life = sql.rows(query, [other.0], |row| row.try_into())?.pop();
+                life.ok_or_else(|| damaged("a file is missing"))?
+            }
         };
         sql.run(
             "INSERT INTO files (table_id, partition, kind, number, low, high, path, row_count, size_bytes,
@@ -152,7 +157,7 @@ impl FileEntry {
              VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             rusqlite::params![
                 table.0, self.partition, kind, number, self.low.0, self.high.0, self.path, self.row_count,
-                self.size_bytes, self.tail_crc, added.0, removed, history_until
+                self.size_bytes, self.tail_crc, added, removed, history_until
             ],
         )
         .map(drop)
@@ -163,10 +168,12 @@ impl FileEntry {
 #[derive(Clone, Copy)]
 pub(crate) enum Fate {
     Live,
-    /// None: it is recorded only so that it gets cleaned.
+    /// None that lists files from now on: it is recorded so that it gets cleaned after the others.
     Superseded,
     /// Those of the versions before this one.
     HistoryUntil(Version),
+    /// Those that would have read this one.
+    InPlaceOf(FileId),
 }
 
 /// One small commit's events for one partition.

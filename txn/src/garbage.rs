@@ -171,6 +171,15 @@ impl Catalog {
         self.0.connections.read(|sql| sql.rows(&query, (table.0, horizon.0), FileEntry::from_row))
     }
 
+    /// The files of a table that are not live, and that some version from `horizon` on needs.
+    pub fn history_files(&self, table: TableId, horizon: Version) -> Result<Vec<FileEntry>> {
+        let query = format!(
+            "{} WHERE table_id = ? AND removed < {LIVE} AND history_until > ?",
+            FileEntry::SELECT
+        );
+        self.0.connections.read(|sql| sql.rows(&query, (table.0, horizon.0), FileEntry::from_row))
+    }
+
     /// Forgets the dropped databases that no snapshot and no table's history mentions.
     pub fn forget_databases(&self) -> Result<()> {
         let unused = "FROM databases AS d WHERE removed <= ? AND NOT EXISTS

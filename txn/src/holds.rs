@@ -39,7 +39,9 @@ impl Hold {
 
     /// Whether it may read a file or inline commit that lived from `added` until `removed`.
     pub fn needs(&self, added: Revision, removed: Revision, history_until: Version) -> bool {
-        (self.open_ended || added <= self.revision)
+        // A superseded file has no life of its own, and any older snapshot may have listed it.
+        let is_superseded = added == removed && history_until == Version(0);
+        (self.open_ended || is_superseded || added <= self.revision)
             && (removed > self.revision || history_until > self.version)
     }
 

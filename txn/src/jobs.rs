@@ -143,6 +143,9 @@ pub struct JobClaim {
     pub spans: Vec<Span>,
     /// Index runs.
     pub runs: BTreeSet<FileId>,
+    /// A partition, and the files of one of its directories that only old versions read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub history: Option<(String, BTreeSet<FileId>)>,
 }
 
 impl JobClaim {
@@ -150,12 +153,24 @@ impl JobClaim {
         let overlap =
             |a: &Span, b: &Span| a.partition == b.partition && a.low <= b.high && b.low <= a.high;
         !self.runs.is_disjoint(&other.runs)
+            || self.history.is_some() && self.history == other.history
             || self.spans.iter().any(|a| other.spans.iter().any(|b| overlap(a, b)))
+    }
+
+    fn history_files(&self) -> impl Iterator<Item = &FileId> {
+        self.history.iter().flat_map(|(_, files)| files)
     }
 
     fn inputs_are_exact(&self, sql: Sql<'_>, table: TableId) -> Result<bool> {
         for run in &self.runs {
             if !sql.any("SELECT 1 FROM files WHERE id = ? AND removed = ?", (run.0, LIVE))? {
+                return Ok(false);
+            }
+        }
+        for file in self.history_files() {
+            if !sql
+                .any("SELECT 1 FROM files WHERE id = ? AND history_until IS NOT NULL", [file.0])?
+            {
                 return Ok(false);
             }
         }
@@ -238,7 +253,9 @@ impl Catalog {
             {
                 return Ok(None);
             }
-            let partitions: BTreeSet<_> = claim.spans.iter().map(|span| &span.partition).collect();
+            let of_history = claim.history.iter().map(|(partition, _)| partition);
+            let partitions: BTreeSet<_> =
+                claim.spans.iter().map(|span| &span.partition).chain(of_history).collect();
             let partition =
                 partitions.first().filter(|name| partitions.len() == 1 && !name.is_empty());
             let id: i64 = sql.value(
@@ -291,11 +308,17 @@ impl Catalog {
             let last_commit =
                 Version(sql.value("SELECT version FROM tables WHERE id = ?", [table])?);
             for file in outputs {
-                let fate = match file.kind {
-                    FileKind::History(_) => Fate::HistoryUntil(pin.version().min(last_commit)),
+                let fate = match (job.claim.history_files().next(), file.kind) {
+                    (Some(input), _) => Fate::InPlaceOf(*input),
+                    (_, FileKind::History(_)) => Fate::HistoryUntil(pin.version().min(last_commit)),
                     _ => Fate::Live,
                 };
                 file.insert(sql, job.table, head.revision, fate)?;
+            }
+            for file in job.claim.history_files() {
+                let supersede =
+                    "UPDATE files SET added = ?1, removed = ?1, history_until = NULL WHERE id = ?2";
+                sql.run(supersede, (revision, file.0))?;
             }
             sql.run("UPDATE tables SET files_changed = ? WHERE id = ?", (revision, table))?;
             let succeed =

@@ -9,7 +9,7 @@ use arrow::datatypes::SchemaRef;
 use skep_format::Batches;
 use skep_format::acid::{KeyColumns, RowScan};
 use skep_format::orc::Rows;
-use skep_table::{Source, TableView, scan_of};
+use skep_table::{Source, TableView, scan_of, widest};
 use skep_txn::{Change, Pin};
 use skep_types::{Error, Field, Predicate, Result, RowSet, Type, Version, arrow_schema};
 
@@ -67,18 +67,7 @@ impl ChangeFeed {
         // If the first version is still kept now, nothing above was forgotten before it was read.
         catalog.table_head(&pin, &view.entry)?;
 
-        // A restore can narrow a column, and the rows that it removed must still fit.
-        let mut definition = table.definition().clone();
-        for earlier in &definitions {
-            for old in earlier.columns() {
-                let narrower = |column: &&mut skep_types::Column| {
-                    column.id == old.id && column.data_type.widens_to(&old.data_type)
-                };
-                if let Some(column) = definition.all_columns.iter_mut().find(narrower) {
-                    column.data_type = old.data_type.clone();
-                }
-            }
-        }
+        let definition = widest(table.definition(), &definitions);
         let scan = scan_of(&definition, definition.columns(), &Predicate::TRUE)?;
         let mut fields = definition.fields();
         fields.extend([

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use skep_storage::{sync_directories, write_file};
+use skep_txn::Catalog;
 use skep_types::{Error, Result, TableId, Version};
 
 use super::work::FileWork;
@@ -19,26 +20,35 @@ const FILE_NAME: &str = "publishing.json";
 
 /// Steps that give the same result however often they are taken. Paths start at the warehouse.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Journal {
+pub(crate) struct Journal {
     /// A table that the commit changes, and its last change before; none if it did not exist.
     witness: (TableId, Option<Version>),
     /// A staged file, and the name that it takes from whatever has it.
-    links: Vec<(PathBuf, PathBuf)>,
-    removals: Vec<PathBuf>,
+    pub links: Vec<(PathBuf, PathBuf)>,
+    pub removals: Vec<PathBuf>,
     /// Deepest first.
-    dropped_directories: Vec<PathBuf>,
+    pub dropped_directories: Vec<PathBuf>,
 }
 
 impl Journal {
     /// Makes a durable record of `work`, whose commit changes the table `witness`.
-    pub fn begin(warehouse: &Warehouse, work: &FileWork, witness: TableId) -> Result<Self> {
-        let journal =
-            Self { witness: (witness, last_change(warehouse, witness)?), ..plan(warehouse, work)? };
+    pub(super) fn begin(warehouse: &Warehouse, work: &FileWork, witness: TableId) -> Result<Self> {
+        let journal = plan(warehouse, work)?;
         let stagings: BTreeSet<_> =
             work.added.values().flatten().map(|staged| &staged.staging.path).collect();
         stagings
             .into_iter()
             .try_for_each(|directory| warehouse.storage_for(directory).sync_dir(directory))?;
+        journal.record(warehouse, Some(witness))
+    }
+
+    /// Makes it durable, which its staged files must be. With no `witness`, it counts as committed.
+    pub fn record(self, warehouse: &Warehouse, witness: Option<TableId>) -> Result<Self> {
+        let witness = match witness {
+            Some(table) => (table, last_change(&warehouse.store().catalog, table)?),
+            None => (TableId(0), Some(Version(0))),
+        };
+        let journal = Self { witness, ..self };
         let (storage, json) = (&*warehouse.store().storage, serde_json::to_vec(&journal));
         write_file(
             storage,
@@ -61,7 +71,10 @@ impl Journal {
         match serde_json::from_slice::<Self>(
             &warehouse.store().storage.open(&path(warehouse))?.read_all()?,
         ) {
-            Ok(journal) if last_change(warehouse, journal.witness.0)? != journal.witness.1 => {
+            Ok(journal)
+                if last_change(&warehouse.store().catalog, journal.witness.0)?
+                    != journal.witness.1 =>
+            {
                 journal.complete(warehouse)
             }
             _ => Self::discard(warehouse),
@@ -106,8 +119,7 @@ fn path(warehouse: &Warehouse) -> PathBuf {
     warehouse.path().join(OWN_DIRECTORY).join(FILE_NAME)
 }
 
-fn last_change(warehouse: &Warehouse, table: TableId) -> Result<Option<Version>> {
-    let catalog = &warehouse.store().catalog;
+pub(crate) fn last_change(catalog: &Catalog, table: TableId) -> Result<Option<Version>> {
     let pin = catalog.pin()?;
     catalog
         .table_by_id(&pin, table)?

@@ -19,6 +19,7 @@ mod work;
 mod write;
 
 pub(crate) use ddl::{add_partition, alter, convert, create, drop, drop_partitions, is_conversion};
+pub(crate) use journal::{Journal, last_change};
 pub use load::{LoadData, Loaded};
 pub(crate) use publish::{commit_with_files, while_settled, witness};
 pub(crate) use read::{splits, statistics};

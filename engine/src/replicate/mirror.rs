@@ -1,43 +1,50 @@
 //! Copies the tables that have no list of files, whose rows are whatever their directories hold.
+//!
+//! Their files change by a journal, as in a commit: with the target's catalog, or not at all.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use skep_format::hive;
 use skep_storage::{ReadFile, Storage};
-use skep_table::Store;
 use skep_types::Result;
 
 use super::Staging;
+use crate::plain::Journal;
 
 /// Plans to make the target's directory `to` hold the visible files of the source's `from`.
-pub(super) fn stage(staging: &mut Staging<'_>, from: &Path, to: &Path) -> Result<()> {
+pub(super) fn stage(
+    staging: &mut Staging<'_>,
+    journal: &mut Journal,
+    from: &Path,
+    to: &Path,
+) -> Result<()> {
     let (source, target) = (staging.source, staging.target);
-    let (from, to) = (source.path().join(from), target.root.join(to));
+    let (from, directory) = (source.path().join(from), target.root.join(to));
     let storage = source.storage_for(&from);
-    let mut stale = visible_files(&*target.storage, &to)?;
+    let mut stale = visible_files(&*target.storage, &directory)?;
     for file in visible_files(&*storage, &from)? {
-        let (original, copy) = (from.join(&file), to.join(&file));
-        if stale.contains(&file)
-            && same_bytes(&*storage.open(&original)?, &*target.storage.open(&copy)?)?
+        let (original, copy) = (from.join(&file), directory.join(&file));
+        if !(stale.remove(&file)
+            && same_bytes(&*storage.open(&original)?, &*target.storage.open(&copy)?)?)
         {
-            stale.remove(&file);
-        } else {
-            staging.add_loose_file(original, copy);
+            journal
+                .links
+                .push((staging.add_loose_file(original, journal.links.len()), to.join(file)));
         }
     }
-    stale.into_iter().for_each(|file| staging.remove(to.join(file)));
+    journal.removals.extend(stale.into_iter().map(|file| to.join(file)));
     Ok(())
 }
 
-/// Removes the copy of a table that the source no longer has.
-pub(super) fn remove(target: &Store, directory: &Path) -> Result<()> {
-    let (storage, directory) = (&*target.storage, target.root.join(directory));
-    let files = visible_files(storage, &directory)?;
-    files.iter().try_for_each(|file| storage.remove_file(&directory.join(file)))?;
+/// Plans to remove the copy of a table that the source no longer has.
+pub(super) fn remove(staging: &Staging<'_>, journal: &mut Journal, directory: &Path) -> Result<()> {
+    let files = visible_files(&*staging.target.storage, &staging.target.root.join(directory))?;
     let parents = files.iter().flat_map(|file| file.ancestors().skip(1)).chain([Path::new("")]);
     let parents: BTreeSet<_> = parents.map(|parent| directory.join(parent)).collect();
-    parents.iter().rev().try_for_each(|parent| storage.remove_empty_dir(parent).map(drop))
+    journal.removals.extend(files.iter().map(|file| directory.join(file)));
+    journal.dropped_directories.extend(parents.into_iter().rev());
+    Ok(())
 }
 
 /// Paths from `root`.

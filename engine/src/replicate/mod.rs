@@ -14,15 +14,15 @@ use std::sync::Arc;
 
 use places::Place;
 use skep_compaction::clean;
-use skep_storage::Storage;
+use skep_storage::{MeteredStorage, Storage};
 use skep_table::Store;
 use skep_txn::{Catalog, FileEntry};
-use skep_types::{CancelToken, Error, IoContext, Result, Version};
+use skep_types::{CancelToken, Error, IoContext, Result, TableId, Version};
 use staging::Staging;
 
 use crate::Warehouse;
 use crate::locations::OWN_DIRECTORY;
-use crate::plain::while_settled;
+use crate::plain::{Journal, last_change, while_settled};
 
 /// What [`Warehouse::replicate`] did.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,7 +45,8 @@ impl Warehouse {
     /// committed to. The files of external tables outside the warehouse are not copied.
     pub fn replicate(&self, target: impl AsRef<Path>, cancel: CancelToken) -> Result<Replicated> {
         let source = self.open_store()?;
-        let target = open_target(self, target.as_ref())?;
+        let replica = open_target(self, target.as_ref())?;
+        let target = &**replica.store();
         if !self.is_read_only() {
             let compactor = self.compactor(cancel.clone())?;
             for table in source.catalog.tables_with_inline()? {
@@ -53,22 +54,24 @@ impl Warehouse {
             }
         }
         let _keeps_all_history = source.catalog.pin_all_history()?;
-        check_lineage(&source.catalog, &target)?;
+        check_lineage(&source.catalog, target)?;
+        Journal::recover(&replica)?;
         target.catalog.reap()?;
-        clean(&target, None)?;
+        clean(target, None)?;
         let old = Place::all(&target.catalog)?;
         // Plain tables keep no old files, so their writers wait until those are copied.
-        let (draft, sources, directories, mut staging) = while_settled(self, || {
+        let (draft, sources, directories, mut staging, mut journal) = while_settled(self, || {
             let draft = source.catalog.draft_replica()?;
             let sources = Place::all(&draft)?;
-            let directories = places::choose(&target, &old, &sources)?;
-            let mut staging = Staging::new(self, &target, cancel.clone())?;
+            let directories = places::choose(target, &old, &sources)?;
+            let mut staging = Staging::new(self, target, cancel.clone())?;
+            let mut journal = Journal::default();
             for (place, directory) in
                 sources.iter().zip(&directories).filter(|(place, _)| place.is_mirrored())
             {
-                mirror::stage(&mut staging, &place.directory, directory)?;
+                mirror::stage(&mut staging, &mut journal, &place.directory, directory)?;
             }
-            staging.copy().map(|()| (draft, sources, directories, staging))
+            staging.copy().map(|()| (draft, sources, directories, staging, journal))
         })?;
         let by_id: HashMap<_, _> = old.iter().map(|place| (place.entry.id, place)).collect();
         for (place, directory) in sources.iter().zip(&directories) {
@@ -77,7 +80,7 @@ impl Warehouse {
         staging.copy()?;
         let (files_copied, bytes_copied) = (staging.files_copied, staging.bytes_copied);
 
-        check_unused(&target)?;
+        check_unused(target)?;
         let new = || sources.iter().zip(directories.iter().map(PathBuf::as_path));
         let kept = || old.iter().map(|place| (place, place.directory.as_path()));
         draft.relocate(
@@ -87,24 +90,41 @@ impl Warehouse {
         draft.erase_free_space()?;
         target.catalog.add_garbage(only_in(new(), kept()))?;
         staging.publish(&directories)?;
-        target.catalog.replace_with(&draft)?;
-
         for place in old
             .iter()
             .filter(|place| place.is_mirrored() && !directories.contains(&place.directory))
         {
-            mirror::remove(&target, &place.directory)?;
+            mirror::remove(&staging, &mut journal, &place.directory)?;
         }
-        clean(&target, None)?;
+        let witness = changed_table(old.iter().chain(&sources), &target.catalog, &draft)?;
+        let journal = journal.record(&replica, witness)?;
+        target.catalog.replace_with(&draft)?;
+        journal.complete(&replica)?;
+        staging.clear()?;
+        clean(target, None)?;
         Ok(Replicated { version: draft.version()?, files_copied, bytes_copied })
     }
+}
+
+/// A table by which to tell whether the catalog `old` has become `new`, unless they have the same.
+fn changed_table<'a>(
+    places: impl Iterator<Item = &'a Place>,
+    old: &Catalog,
+    new: &Catalog,
+) -> Result<Option<TableId>> {
+    for table in places.map(|place| place.entry.id) {
+        if last_change(old, table)? != last_change(new, table)? {
+            return Ok(Some(table));
+        }
+    }
+    Ok(None)
 }
 
 fn refusal(target: &Path, reason: impl std::fmt::Display) -> String {
     format!("`{}` cannot take the replica, because {reason}", target.display())
 }
 
-fn open_target(warehouse: &Warehouse, path: &Path) -> Result<Store> {
+fn open_target(warehouse: &Warehouse, path: &Path) -> Result<Warehouse> {
     let (source, host) = (warehouse.store(), warehouse.host());
     let refuse = |reason| {
         Err(Error::invalid(refusal(path, format_args!("{reason}; choose another directory"))))
@@ -127,15 +147,17 @@ fn open_target(warehouse: &Warehouse, path: &Path) -> Result<Store> {
     }
     let catalog = Catalog::open(&host, &own, true, host.clock())?;
     let root = host.canonical(&absolute)?;
+    let storage = Arc::new(MeteredStorage::new(storage));
     let target = Store::new(
         root,
         host.scratch_directory(own.join("tmp")),
-        storage,
+        storage.clone(),
         catalog,
         source.pool.clone(),
         source.memory_limit,
     );
-    check_unused(&target).map(|()| target)
+    // Closing it as a writer would give it files that the source lacks.
+    check_unused(&target).map(|()| Warehouse::new(target, storage, true, false))
 }
 
 fn check_unused(target: &Store) -> Result<()> {

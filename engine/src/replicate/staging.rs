@@ -15,6 +15,8 @@ use skep_types::{CancelToken, Error, Result};
 use crate::Warehouse;
 use crate::locations::OWN_DIRECTORY;
 
+const DIRECTORY: &str = "incoming";
+
 /// A file that the target lacks.
 struct Incoming {
     from: PathBuf,
@@ -37,13 +39,12 @@ pub(super) struct Staging<'a> {
     links: BTreeMap<PathBuf, PathBuf>,
     /// New bases and deltas, and the source's directories that have their markers.
     marked: BTreeMap<PathBuf, PathBuf>,
-    removed: Vec<PathBuf>,
 }
 
 impl<'a> Staging<'a> {
     pub fn new(source: &'a Warehouse, target: &'a Store, cancel: CancelToken) -> Result<Self> {
         let (directory, mut present) =
-            (target.root.join(OWN_DIRECTORY).join("incoming"), BTreeSet::new());
+            (target.root.join(OWN_DIRECTORY).join(DIRECTORY), BTreeSet::new());
         for entry in target.storage.list(&directory)? {
             match directory.join(&entry.name) {
                 path if path.extension().is_none() => _ = present.insert(path),
@@ -61,7 +62,6 @@ impl<'a> Staging<'a> {
             incoming: Vec::new(),
             links: BTreeMap::new(),
             marked: BTreeMap::new(),
-            removed: Vec::new(),
         })
     }
 
@@ -86,25 +86,22 @@ impl<'a> Staging<'a> {
             Some(twin) => _ = self.links.insert(to, self.target.root.join(twin)),
             None => {
                 let name = format!("{}-{:08x}", file.id.map_or(0, |id| id.0), file.tail_crc);
-                self.add(from, to, &name, Some(file.size_bytes));
+                let staged = self.directory.join(name);
+                self.links.insert(to, staged.clone());
+                self.incoming.push(Incoming { from, staged, size_bytes: Some(file.size_bytes) });
             }
         }
     }
 
-    /// Adds a file that the catalog does not list.
-    pub fn add_loose_file(&mut self, from: PathBuf, to: PathBuf) {
-        self.add(from, to, &format!("{}.loose", self.links.len()), None);
-    }
-
-    /// Has a file of the target go before the new ones come.
-    pub fn remove(&mut self, path: PathBuf) {
-        self.removed.push(path);
-    }
-
-    fn add(&mut self, from: PathBuf, to: PathBuf, name: &str, size_bytes: Option<u64>) {
-        let staged = self.directory.join(name);
-        self.links.insert(to, staged.clone());
-        self.incoming.push(Incoming { from, staged, size_bytes });
+    /// Adds a file that the catalog does not list. Gives where it will wait, from the target's root.
+    pub fn add_loose_file(&mut self, from: PathBuf, number: usize) -> PathBuf {
+        let path = Path::new(OWN_DIRECTORY).join(DIRECTORY).join(format!("{number}.loose"));
+        self.incoming.push(Incoming {
+            from,
+            staged: self.target.root.join(&path),
+            size_bytes: None,
+        });
+        path
     }
 
     /// Stages what was added since the last call, unless it is staged already.
@@ -136,8 +133,8 @@ impl<'a> Staging<'a> {
         storage.remove_file(&partial).map(|()| file.size_bytes())
     }
 
-    /// Durably gives every file its name, and makes the tables' `directories`.
-    pub fn publish(self, directories: &[PathBuf]) -> Result<()> {
+    /// Durably gives every listed file its name, and makes the tables' `directories`.
+    pub fn publish(&self, directories: &[PathBuf]) -> Result<()> {
         let (storage, root, pool) = (&*self.target.storage, &self.target.root, self.source.pool());
         let directories: Vec<_> =
             directories.iter().map(|directory| root.join(directory)).collect();
@@ -148,7 +145,6 @@ impl<'a> Staging<'a> {
                 changed.extend(directory.ancestors());
             }
         }
-        self.removed.iter().try_for_each(|path| storage.remove_file(path))?;
         self.links.iter().try_for_each(|(path, original)| storage.link(original, path))?;
         let mark = |(to, from): (&PathBuf, &PathBuf)| {
             for (name, content) in [VERSION_MARKER, COMPACTED_MARKER] {
@@ -159,13 +155,17 @@ impl<'a> Staging<'a> {
             Ok(())
         };
         pool.map(self.marked.iter().collect(), mark).into_iter().collect::<Result<()>>()?;
-        changed.extend(
-            self.links.keys().chain(&self.removed).flat_map(|path| path.ancestors().skip(1)),
-        );
+        changed.extend(self.links.keys().flat_map(|path| path.ancestors().skip(1)));
+        changed.extend(storage.stat(&self.directory)?.map(|_| self.directory.as_path()));
         changed.retain(|directory| directory.starts_with(root));
         pool.map(changed.into_iter().collect(), |directory| storage.sync_dir(directory))
             .into_iter()
-            .collect::<Result<()>>()?;
+            .collect()
+    }
+
+    /// Removes the hidden directory, once every file has its name.
+    pub fn clear(self) -> Result<()> {
+        let storage = &self.target.storage;
         storage
             .list(&self.directory)?
             .iter()

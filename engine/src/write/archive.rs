@@ -1,18 +1,19 @@
-//! Archived partitions: packed into the fewest files, readable, and closed to writes.
+//! Archived partitions: packed into the fewest and smallest files, readable, and closed to writes.
 //!
 //! The mark is part of the table's definition, so setting it conflicts with every concurrent write.
 
 use std::sync::Arc;
 
-use skep_txn::{CompactionKind, TableEntry, WriteCounts};
-use skep_types::{CancelToken, Error, Predicate, Result, TableKind, TableName};
+use skep_txn::{TableEntry, WriteCounts};
+use skep_types::{CancelToken, Error, Predicate, Result, TableId, TableKind, TableName};
 
 use crate::transaction::TableWork;
 use crate::{Transaction, TransactionOptions, Warehouse};
 
 impl Warehouse {
     /// Packs the partitions of a managed table that `partitions` selects, as
-    /// [`concatenate`](Self::concatenate) does. They refuse writes until [`unarchive`](Self::unarchive).
+    /// [`concatenate`](Self::concatenate) does, and compresses those of a transactional table harder.
+    /// They refuse writes until [`unarchive`](Self::unarchive).
     pub fn archive(
         &self,
         name: impl Into<TableName>,
@@ -23,10 +24,10 @@ impl Warehouse {
             name.into(),
             TransactionOptions { cancel: cancel.clone(), ..TransactionOptions::default() },
         );
-        let is_plain = self.transact_with(options, |txn| mark(txn, &name, partitions, true))?.value;
-        match is_plain {
-            Some(true) => Ok(()),
-            _ => self.compact_until(name, CompactionKind::Major, partitions, cancel),
+        let marked = self.transact_with(options, |txn| mark(txn, &name, partitions, true))?.value;
+        match marked.flatten() {
+            Some((table, names)) => self.compactor(cancel)?.pack_archive(table, &names),
+            None => Ok(()),
         }
     }
 
@@ -37,13 +38,14 @@ impl Warehouse {
     }
 }
 
-/// Says whether the table is plain. Those are packed here, because that is a write.
+/// Gives the partitions that it marked, unless the table is plain. Those are packed here, because that
+/// is a write.
 fn mark(
     txn: &mut Transaction,
     name: &TableName,
     partitions: &Predicate,
     archived: bool,
-) -> Result<bool> {
+) -> Result<Option<(TableId, Vec<String>)>> {
     txn.write(|txn| {
         let table = txn.snapshot.table(name)?;
         let (definition, name) = (table.definition(), table.name());
@@ -56,7 +58,7 @@ fn mark(
                 "`{name}` has no partitions to archive; CONCATENATE packs its files"
             )));
         }
-        let names = table.view.partitions_matching(partitions)?;
+        let mut names = table.view.partitions_matching(partitions)?;
         if names.iter().all(|name| definition.archived.contains(name) == archived) {
             let state = if archived { "not archived yet" } else { "archived" };
             return Err(Error::invalid(format!(
@@ -70,7 +72,8 @@ fn mark(
         let work = txn.table_work(&table)?;
         work.set_archived(&names, archived);
         work.did(if archived { "ARCHIVE" } else { "UNARCHIVE" }, WriteCounts::default());
-        Ok(is_plain)
+        names.retain(|name| definition.archived.contains(name) != archived);
+        Ok((!is_plain).then_some((table.id(), names)))
     })
 }
 

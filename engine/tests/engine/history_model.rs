@@ -123,7 +123,7 @@ impl Run<'_> {
             0 | 1 => compact(warehouse, "t", CompactionKind::Minor),
             2..=4 => compact(warehouse, "t", CompactionKind::Major),
             5 | 6 => warehouse.maintain().unwrap(),
-            7 => vacuum(self.random.pick(&[0, 3, 6])),
+            7 | 8 => vacuum(self.random.pick(&[0, 3, 3, 6, 6])),
             _ => {}
         }
     }

@@ -393,6 +393,30 @@ fn concatenating_and_archiving_pack_a_partition_and_an_archived_one_refuses_writ
 }
 
 #[test]
+fn archiving_compresses_a_partition_harder_even_if_it_is_one_base() {
+    let (_directory, warehouse) = on_disk();
+    let columns = [Column::new("note", Type::String), Column::new("v", Type::BigInt)];
+    create(&warehouse, "t", TableDefinition::new(columns).partitioned_by(["v"]).unwrap());
+    let words = ["red", "green", "parcel", "late", "box", "of", "sent", "north", "fragile"];
+    let note =
+        |n: usize| (1..7).map(|at| words[n * n / (at * at + 2) % 9]).collect::<Vec<_>>().join(" ");
+    let notes = arrow::array::StringArray::from_iter_values(
+        (0..20_000).map(|n| format!("{} {n}", note(n))),
+    );
+    let rows = [("note", std::sync::Arc::new(notes) as _), ("v", integers([1; 20_000]))];
+    let rows = arrow::array::RecordBatch::try_from_iter(rows).unwrap();
+    warehouse.transact(|txn| txn.table("t")?.insert(rows.clone())).unwrap();
+    compact(&warehouse, "t", CompactionKind::Major);
+    let size =
+        || warehouse.snapshot().unwrap().table("t").unwrap().statistics().unwrap().size_bytes;
+    let (rows, before) = (shown_table(&warehouse, "t"), size());
+    warehouse.archive("t", &col("v").eq(1), CancelToken::default()).unwrap();
+    assert!(size() < before * 9 / 10, "{} bytes, and {before} before", size());
+    assert_eq!(shown_table(&warehouse, "t"), rows);
+    assert_sound(&warehouse);
+}
+
+#[test]
 fn short_lived_writers_each_do_their_share() {
     let (directory, warehouse) = on_disk();
     create(&warehouse, "t", keyed_table());

@@ -104,3 +104,23 @@ fn a_killed_writer_keeps_its_commits_and_loses_its_open_transaction() {
     assert_eq!(names_in(directory.path().join("t/_index")).len(), 1);
     assert_eq!(read(&reopen(directory.path()), "t"), [(-1, 1)]);
 }
+
+#[test]
+fn a_killed_process_loses_its_temporary_tables_when_a_writer_maintains_or_closes() {
+    if let Some((_, path)) = as_child() {
+        let temporary = TemporaryWarehouse::beside(&reopen(&path)).unwrap();
+        create(&temporary.warehouse, "t", pairs_table());
+        say("made");
+        return wait_for_parent();
+    }
+    let (directory, warehouse) = on_disk();
+    for finish in [Warehouse::maintain, Warehouse::close] {
+        let mut child = spawn_child(0, directory.path());
+        child.next_line();
+        warehouse.maintain().unwrap();
+        assert_eq!(names_in(warehouse.spill_directory()).len(), 1);
+        drop(child);
+        finish(&warehouse).unwrap();
+        assert_eq!(names_in(warehouse.spill_directory()), [""; 0]);
+    }
+}

@@ -167,6 +167,39 @@ fn an_interrupted_copy_leaves_the_old_version_and_is_resumed() {
 }
 
 #[test]
+fn plain_tables_change_with_the_others_wherever_a_copy_is_interrupted() {
+    let interruptions = [
+        ("create", "publishing.json", 1),
+        ("open", "_skep/incoming/0.loose", 2),
+        ("open", "_skep/incoming/1.loose", 2),
+    ];
+    for (operation, name, expected) in interruptions {
+        let ((_directory, warehouse, storage), target) =
+            (on_disk_with_hooks(), tempfile::tempdir().unwrap());
+        let plain = TableDefinition { kind: TableKind::Plain(FileFormat::Text), ..pairs_table() };
+        create(&warehouse, "plain", plain.partitioned_by(["k"]).unwrap());
+        create(&warehouse, "t", pairs_table());
+        let rows = |round| [(0, round), (round, round)];
+        let write = |round| {
+            let overwrite =
+                |txn: &mut Transaction, name| txn.table(name)?.overwrite(pairs(rows(round)));
+            warehouse.transact(|txn| overwrite(txn, "plain").and(overwrite(txn, "t"))).unwrap()
+        };
+        write(1);
+        replicate(&warehouse, target.path()).unwrap();
+        write(2);
+        storage.before(operation, name, || Err(Error::Cancelled));
+        assert!(replicate(&warehouse, target.path()).is_err());
+        let copy = reopen(target.path());
+        assert_eq!([read(&copy, "plain"), read(&copy, "t")], [rows(expected); 2]);
+        drop(copy);
+        replicate(&warehouse, target.path()).unwrap();
+        assert_same(&warehouse, target.path());
+        assert!(!target.path().join("_skep/incoming").exists());
+    }
+}
+
+#[test]
 fn a_target_with_something_to_lose_is_refused() {
     let ((_directory, warehouse), (other_directory, other)) = (on_disk(), on_disk());
     let [target, full] = [(); 2].map(|()| tempfile::tempdir().unwrap());

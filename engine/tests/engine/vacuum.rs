@@ -32,17 +32,21 @@ fn leaks(path: &Path) -> Vec<PathBuf> {
 /// `(id, note, region)`, uncompressed, with a primary key and an index.
 fn people() -> (tempfile::TempDir, Warehouse) {
     let (directory, warehouse) = on_disk();
+    create_people(&warehouse);
+    (directory, warehouse)
+}
+
+fn create_people(warehouse: &Warehouse) {
     let definition =
         TableDefinition::new(["id", "note", "region"].map(|name| Column::new(name, Type::String)));
     let definition =
         definition.with_primary_key(["id"]).unwrap().partitioned_by(["region"]).unwrap();
-    create(&warehouse, "t", definition.with_property("orc.compress", "NONE"));
+    create(warehouse, "t", definition.with_property("orc.compress", "NONE"));
     alter(
-        &warehouse,
+        warehouse,
         "t",
         Alteration::CreateIndex { name: "i".into(), columns: vec!["note".into()] },
     );
-    (directory, warehouse)
 }
 
 /// Adds rows, of which those that `is_secret` picks have the secret in their id and note.
@@ -191,6 +195,35 @@ fn a_vacuum_keeps_the_versions_that_it_retains() {
 }
 
 #[test]
+fn no_expired_byte_is_left_in_the_history_that_is_retained() {
+    let (_directory, warehouse, clock) = on_disk_with_clock();
+    create_people(&warehouse);
+    add(&warehouse, 0..LARGE, "compacted", |id| id % 9 == 0);
+    add(&warehouse, LARGE..2 * LARGE, "overwritten", |id| id % 9 == 0);
+    add(&warehouse, 2 * LARGE..2 * LARGE + 2, "overwritten", |_| true);
+    let oldest = delete(&warehouse, "t", col("note").eq(SECRET));
+    compact(&warehouse, "t", CompactionKind::Flush);
+    let (reader, rows) = (warehouse.snapshot().unwrap(), shown_table(&warehouse, "t"));
+    clock.advance(Duration::from_hours(3));
+    delete(&warehouse, "t", col("id").lt("000100"));
+    warehouse.transact(|txn| txn.table("t")?.truncate(&col("region").eq("overwritten"))).unwrap();
+    compact(&warehouse, "t", CompactionKind::Major);
+    let changes = || shown(warehouse.changes("t", oldest, None).unwrap().run().unwrap());
+    let before = changes();
+
+    assert!(warehouse.vacuum("t", retain(2)).unwrap().unfinished.is_some());
+    assert_eq!(shown(reader.table("t").unwrap().scan().run().unwrap()), rows);
+    drop(reader);
+    let done = warehouse.vacuum("t", retain(2)).unwrap();
+    assert_eq!((done.oldest_version, done.unfinished), (oldest, None));
+    assert_eq!(leaks(warehouse.path()), [] as [PathBuf; 0]);
+    let old = warehouse.snapshot_at(oldest).unwrap().table("t").unwrap();
+    assert_eq!((shown(old.scan().run().unwrap()), changes()), (rows, before));
+    assert_eq!(warehouse.vacuum("t", retain(2)).unwrap().files, []);
+    assert_sound(&warehouse);
+}
+
+#[test]
 fn a_paused_reader_finishes_after_a_compaction_and_a_vacuum_and_a_killed_one_holds_nothing() {
     if let Some((_, path)) = as_child() {
         let warehouse = Warehouse::builder().read_only(true).open(path).unwrap();
@@ -208,7 +241,8 @@ fn a_paused_reader_finishes_after_a_compaction_and_a_vacuum_and_a_killed_one_hol
     assert_eq!([resumed.next_line(), killed.next_line()], ["pinned", "pinned"]);
     delete(&warehouse, "t", col("note").eq(SECRET));
     compact(&warehouse, "t", CompactionKind::Major);
-    warehouse.vacuum("t", retain(1)).unwrap();
+    let unfinished = warehouse.vacuum("t", retain(1)).unwrap().unfinished.unwrap();
+    assert!(unfinished.contains(&format!("process {}", killed.process.id())), "{unfinished}");
 
     let Err(Error::Busy(message)) = warehouse.vacuum("t", retain(0)) else {
         panic!("the readers went unnoticed")

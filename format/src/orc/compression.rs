@@ -11,6 +11,8 @@ use zstd::zstd_safe::{self, CCtx, CParameter, DCtx, ParamSwitch};
 /// A chunk's header is its body's length, doubled, plus one if the body is not compressed.
 pub const HEADER_BYTES: usize = 3;
 
+const THOROUGH_LEVEL: i32 = 15;
+
 /// How a file's chunks are compressed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Codec {
@@ -27,6 +29,8 @@ pub enum Codec {
     /// Zstandard.
     #[default]
     Zstd = 5,
+    /// Zstandard, searched many times harder, for files that are written once and kept for long.
+    ThoroughZstd,
 }
 
 /// Reads a value of `orc.compress`, in any case.
@@ -66,6 +70,11 @@ impl Codec {
         })
     }
 
+    /// What a file says that it was compressed with.
+    pub(super) fn number(self) -> u32 {
+        (if self == Self::ThoroughZstd { Self::Zstd } else { self }) as u32
+    }
+
     /// Appends `input` compressed, or gives `None`. Either way `out` may have grown.
     pub(super) fn compress(self, input: &[u8], out: &mut Vec<u8>) -> Option<()> {
         match self {
@@ -81,6 +90,10 @@ impl Codec {
                     .set_parameter(CParameter::LiteralCompressionMode(ParamSwitch::Enable))
                     .ok()?;
                 context.compress2(&mut at_end(out), input).ok().map(drop)
+            }),
+            Self::ThoroughZstd => ZSTD_COMPRESSOR.with_borrow_mut(|context| {
+                out.reserve(zstd_safe::compress_bound(input.len()));
+                context.compress(&mut at_end(out), input, THOROUGH_LEVEL).ok().map(drop)
             }),
             Self::Zlib => DEFLATER.with_borrow_mut(|deflater| {
                 deflater.reset();
@@ -101,7 +114,9 @@ impl Codec {
     /// The most that `body` can expand to, in a file whose chunks hold at most `block_bytes`.
     pub(super) fn expanded_bound(self, body: &[u8], block_bytes: usize) -> usize {
         let bound = match self {
-            Self::Zstd => zstd_safe::decompress_bound(body).ok().map(|bytes| bytes as usize),
+            Self::Zstd | Self::ThoroughZstd => {
+                zstd_safe::decompress_bound(body).ok().map(|bytes| bytes as usize)
+            }
             Self::Snappy => snap::raw::decompress_len(body).ok(),
             Self::Zlib => Some(body.len() * 1032),
             Self::None | Self::Lz4 | Self::Lzo => Some(body.len() * 256),
@@ -114,7 +129,7 @@ impl Codec {
         let limit = out.len() + bound;
         let expanded = match self {
             Self::None => None,
-            Self::Zstd => ZSTD_EXPANDER.with_borrow_mut(|context| {
+            Self::Zstd | Self::ThoroughZstd => ZSTD_EXPANDER.with_borrow_mut(|context| {
                 out.reserve(bound);
                 context.decompress(&mut at_end(out), body).ok().map(drop)
             }),
@@ -180,7 +195,7 @@ mod tests {
 
     #[test]
     fn a_chunk_cannot_expand_past_the_block_size() {
-        for codec in [Codec::Zlib, Codec::Snappy, Codec::Lz4, Codec::Zstd] {
+        for codec in [Codec::Zlib, Codec::Snappy, Codec::Lz4, Codec::ThoroughZstd, Codec::Zstd] {
             let mut body = Vec::new();
             codec.compress(&[7; 5000], &mut body).unwrap();
             let mut out = vec![1];

@@ -2,7 +2,6 @@
 
 mod calls;
 mod shared;
-mod temporary;
 mod transaction;
 
 use std::sync::Arc;

@@ -2,9 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use skep::{Result, Warehouse};
+use skep::{Result, TemporaryWarehouse, Warehouse};
 
-use super::temporary::Temporary;
 use crate::error::cause;
 use crate::run::{Executor, ResultsCache};
 
@@ -12,7 +11,7 @@ pub(crate) struct Shared {
     pub warehouse: Warehouse,
     pub cache: ResultsCache,
     executor: OnceLock<Arc<Executor>>,
-    temporary: OnceLock<Temporary>,
+    temporary: OnceLock<TemporaryWarehouse>,
 }
 
 impl Shared {
@@ -38,7 +37,7 @@ impl Shared {
         if let Some(warehouse) = self.temporary() {
             return Ok(warehouse);
         }
-        let made = Temporary::beside(&self.warehouse)?;
+        let made = TemporaryWarehouse::beside(&self.warehouse)?;
         Ok(&self.temporary.get_or_init(|| made).warehouse)
     }
 }

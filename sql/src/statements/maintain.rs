@@ -58,6 +58,7 @@ pub(crate) fn maintain(
             }
             let (count, oldest) = (counted(vacuumed.files.len(), "file"), vacuumed.oldest_version);
             context.note(format!("removed {count}; the oldest version kept is {oldest}"));
+            vacuumed.unfinished.into_iter().for_each(|reason| context.note(reason));
         }
         Maintenance::Compact { major, .. } => {
             let kind = if major { CompactionKind::Major } else { CompactionKind::Minor };

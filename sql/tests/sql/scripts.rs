@@ -74,7 +74,7 @@ macro_rules! features {
 }
 
 features! {
-    alter arithmetic files filters functions history inspect insert merge names queries refusals
+    alter arithmetic files filters functions history inspect insert maintenance merge names queries refusals
     subquery_sources tables transactions update_delete widened_history
 }
 

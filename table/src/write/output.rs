@@ -14,10 +14,10 @@ use skep_format::hive::{
     COMPACTED_MARKER, DirectoryKind, DirectoryName, VERSION_MARKER, bucket_file_name,
     partition_path,
 };
-use skep_format::orc::{WriteOptions, WrittenFile};
+use skep_format::orc::{Codec, WriteOptions, WrittenFile};
 use skep_storage::{WriteFile, write_file};
 use skep_txn::{FileEntry, FileKind};
-use skep_types::{Field, IndexId, Result, RowKey, WriteId};
+use skep_types::{Field, IndexId, Result, RowKey, TableDefinition, WriteId};
 
 use crate::columns::file_fields;
 use crate::paths::{INDEX_DIRECTORY, Maker, history_directory};
@@ -32,6 +32,7 @@ pub struct Output {
     maker: Maker,
     fields: Vec<Field>,
     options: WriteOptions,
+    definition: Arc<TableDefinition>,
     /// The directories in use, from the table's, and the markers that each needs.
     directories: Mutex<BTreeMap<PathBuf, &'static [Marker]>>,
 }
@@ -88,6 +89,7 @@ impl Output {
             maker,
             fields: file_fields(definition),
             options: WriteOptions::from_properties(&definition.properties, pool.clone())?,
+            definition: definition.clone(),
             directories: Mutex::default(),
         })
     }
@@ -108,7 +110,9 @@ impl Output {
     fn entry(&self, partition: &str, kind: FileKind, low: WriteId, high: WriteId) -> FileEntry {
         let named = |kind| Self::directory_name(kind, low, high).to_string();
         let (name, markers): (_, &[Marker]) = match (kind, self.maker) {
-            (FileKind::History(_), Maker::Job(job)) => (history_directory(job), &[]),
+            (FileKind::History(_), Maker::Job(job)) | (_, Maker::Purge(job)) => {
+                (history_directory(job), &[])
+            }
             (FileKind::Base(_), Maker::Job(_)) => {
                 (named(DirectoryKind::Base), &[VERSION_MARKER, COMPACTED_MARKER])
             }
@@ -134,7 +138,10 @@ impl Output {
     ) -> Result<EventFile> {
         let entry = self.entry(partition, kind, low, high);
         let file = self.store.storage.create(&self.directory.join(&entry.path))?;
-        let options = WriteOptions { memory_bytes, ..self.options.clone() };
+        let mut options = WriteOptions { memory_bytes, ..self.options.clone() };
+        if options.codec == Codec::Zstd && self.definition.archived.contains(partition) {
+            options.codec = Codec::ThoroughZstd;
+        }
         Ok(EventFile { events: EventWriter::new(file, &self.fields, options)?, entry })
     }
 

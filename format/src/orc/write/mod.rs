@@ -198,7 +198,7 @@ impl OrcWriter {
         let footer = StreamWriter::readable_message(codec, &footer)?;
         let mut postscript = proto::PostScript {
             footer_length: Some(footer.len() as u64),
-            compression: Some(codec as u32),
+            compression: Some(codec.number()),
             compression_block_size: (codec != Codec::None).then_some(BLOCK_BYTES as u64),
             version: vec![0, 12],
             metadata_length: Some(stripe_statistics.len() as u64),
