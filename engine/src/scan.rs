@@ -24,6 +24,7 @@ pub struct Scan {
     columns: Option<Vec<String>>,
     predicate: Predicate,
     keys: Option<RecordBatch>,
+    limit: Option<usize>,
     row_ids: bool,
     pruning: bool,
     counters: Option<Arc<ReadCounters>>,
@@ -37,6 +38,7 @@ impl Scan {
             columns: None,
             predicate: Predicate::TRUE,
             keys: None,
+            limit: None,
             row_ids: false,
             pruning: true,
             counters: None,
@@ -58,6 +60,11 @@ impl Scan {
     /// Gives only the rows that have these primary keys. `keys` has the key's columns, by name.
     pub fn keys(self, keys: RecordBatch) -> Self {
         Self { keys: Some(keys), ..self }
+    }
+
+    /// Gives at most this many rows. [`splits`](Self::splits) may give more, for their reader to drop.
+    pub fn limit(self, row_count: usize) -> Self {
+        Self { limit: Some(row_count), ..self }
     }
 
     /// Adds two last columns, [`ROW_ID`](crate::ROW_ID) and [`ROW_PARTITION`](crate::ROW_PARTITION),
@@ -89,8 +96,11 @@ impl Scan {
     /// Runs the scan on all of the warehouse's threads, a little ahead of the caller.
     pub fn run(&self) -> Result<Batches> {
         let scan = self.bind()?;
-        let batches =
+        let mut batches =
             Batches::from_splits(scan.schema(), self.plan(&scan)?, self.table.warehouse.pool());
+        if let Some(limit) = self.limit {
+            batches = batches.window(0, limit);
+        }
         Ok(match &self.cancel {
             Some(cancel) => batches.until_cancelled(cancel.clone()),
             None => batches,
@@ -160,7 +170,10 @@ impl Scan {
         match table.definition().kind {
             TableKind::Transactional => {
                 table.note_read(|| ReadClaim::Rows(scan.predicate.clone()))?;
-                table.view.splits(scan, Within::Table)
+                let first = self.limit.map(|limit| table.view.splits_of_first(scan, limit as u64));
+                first
+                    .and_then(Result::transpose)
+                    .unwrap_or_else(|| table.view.splits(scan, Within::Table))
             }
             TableKind::Plain(_) | TableKind::External(_) => plain::splits(table, scan),
             TableKind::View { .. } => Err(Error::unsupported(format!(

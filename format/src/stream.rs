@@ -125,6 +125,21 @@ impl Batches {
         Self::new(self.schema(), self.map(move |batch| cancel.check().and(batch)))
     }
 
+    /// At most `fetch` rows, after the first `skip`. Nothing is read beyond them.
+    #[must_use]
+    pub fn window(mut self, mut skip: usize, mut fetch: usize) -> Self {
+        let schema = self.schema();
+        let cut = std::iter::from_fn(move || {
+            Some((fetch > 0).then(|| self.next())??.map(|batch| {
+                let skipped = skip.min(batch.num_rows());
+                let taken = fetch.min(batch.num_rows() - skipped);
+                (skip, fetch) = (skip - skipped, fetch - taken);
+                batch.slice(skipped, taken)
+            }))
+        });
+        Self::new(schema, cut)
+    }
+
     /// Reads the rest into one batch.
     pub fn concat(self) -> Result<RecordBatch> {
         let schema = self.schema();

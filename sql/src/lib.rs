@@ -24,6 +24,7 @@
 
 mod error;
 mod functions;
+mod grouping;
 mod inputs;
 mod inspect;
 mod join;

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, UInt32Array};
 use arrow::compute::{concat, take};
+use roaring::RoaringTreemap;
 use skep_format::Split;
-use skep_format::acid::{Partition, RowScan};
+use skep_format::acid::{Origin, Partition, RowScan};
 use skep_format::hive::{BucketHash, bucket_numbers};
 use skep_format::index::KeyList;
 use skep_format::orc::Rows;
@@ -65,6 +66,45 @@ impl TableView {
             None => Ok(Vec::new()),
         };
         Ok(self.pinned(self.map_sources(sources, plan)?.into_iter().flatten().collect()))
+    }
+
+    /// The splits that give the first `count` rows of a scan. No other file is opened. `None` if that
+    /// takes a look at the rows, because the filter asks more than their partition.
+    pub fn splits_of_first(&self, scan: &RowScan, mut count: u64) -> Result<Option<Vec<Split>>> {
+        let (schema, mut splits) = (scan.schema(), Vec::new());
+        if scan.filter_columns.iter().any(|column| matches!(column.origin, Origin::Stored(..))) {
+            return Ok(None);
+        }
+        for partition in self.partitions()? {
+            match scan.predicate_in(&partition) {
+                _ if count == 0 => break,
+                Predicate::Always(true) => {}
+                Predicate::Always(false) => continue,
+                _ => return Ok(None),
+            }
+            let partition = self.partition(partition)?;
+            for source in 0..partition.sources.len() {
+                if count == 0 {
+                    break;
+                }
+                let (inserts, dead) =
+                    (partition.inserts(source)?, partition.dead_positions(source)?);
+                let mut first = RoaringTreemap::new();
+                first.insert_range(0..inserts.row_count().min(count.saturating_add(dead.len())));
+                first -= &*dead;
+                if let Some(beyond) = first.select(count) {
+                    first.remove_range(beyond..);
+                }
+                count -= first.len();
+                splits.extend(scan.plan(
+                    &schema,
+                    &partition.partition,
+                    inserts,
+                    Rows::Only(Arc::new(first)),
+                )?);
+            }
+        }
+        Ok(Some(self.pinned(splits)))
     }
 
     /// The partitions in which the scan's filter may select rows.

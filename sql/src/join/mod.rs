@@ -17,22 +17,13 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::HashJoinExec;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// DataFusion's rules, with ours before the one that would pick the sides of joins.
-pub(crate) fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
-    let mut rules = PhysicalOptimizer::new().rules;
-    let place = rules.iter().take_while(|rule| rule.name() != "join_selection").count();
-    rules.insert(place, Arc::new(PlanJoins));
-    rules
-}
-
 #[derive(Debug)]
-struct PlanJoins;
+pub(crate) struct PlanJoins;
 
 impl PhysicalOptimizerRule for PlanJoins {
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {

@@ -12,6 +12,8 @@ use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionConfig;
@@ -23,8 +25,10 @@ use tokio::task::AbortHandle;
 use super::memory::OperatorMemory;
 use super::spill::SpillDirectory;
 use crate::error::{carried, cause};
+use crate::functions;
+use crate::grouping::PlanGrouping;
+use crate::join::PlanJoins;
 use crate::plan::{analyzer_rules, options};
-use crate::{functions, join};
 
 const BYTES_PER_BATCH_ROW: usize = 8 << 10;
 const CANCEL_POLL: Duration = Duration::from_millis(20);
@@ -61,7 +65,7 @@ impl Executor {
             .with_config(config)
             .with_runtime_env(environment)
             .with_analyzer_rules(analyzer_rules())
-            .with_physical_optimizer_rules(join::physical_rules())
+            .with_physical_optimizer_rules(physical_rules())
             .with_aggregate_functions(functions::used_by_optimizer())
             .build();
         Ok(Self {
@@ -149,6 +153,15 @@ impl Executor {
             .spawn(async move { sender.send(work.await).is_ok() });
         Ok(Pending { result, task: task.abort_handle() })
     }
+}
+
+/// DataFusion's rules and ours. Joins are planned before it would pick their sides.
+fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
+    let mut rules = PhysicalOptimizer::new().rules;
+    let place = rules.iter().take_while(|rule| rule.name() != "join_selection").count();
+    rules.insert(place, Arc::new(PlanJoins));
+    rules.push(Arc::new(PlanGrouping));
+    rules
 }
 
 impl Drop for Executor {

@@ -122,10 +122,10 @@ impl Pipeline {
         warehouse: &Warehouse,
         schema: SchemaRef,
         cancel: &CancelToken,
-    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
+    ) -> Result<Batches> {
         let splits = match &self.scan {
             _ if self.fetch == 0 => Vec::new(),
-            Some(scan) => scan.relation.splits(&scan.columns, &scan.filter, None)?,
+            Some(scan) => scan.relation.splits(&scan.columns, &scan.filter, self.limit(), None)?,
             None => vec![Split::new(1, || std::iter::once(Ok(crate::plan::one_row())))],
         };
         let through_steps = |split: Split| {
@@ -139,16 +139,13 @@ impl Pipeline {
             })
         };
         let splits = splits.into_iter().map(through_steps).collect();
-        let mut batches = Batches::from_splits(schema, splits, warehouse.pool());
-        let (mut skip, mut fetch) = (self.skip, self.fetch);
-        Ok(std::iter::from_fn(move || {
-            Some((fetch > 0).then(|| batches.next())??.map(|batch| {
-                let skipped = skip.min(batch.num_rows());
-                let taken = fetch.min(batch.num_rows() - skipped);
-                (skip, fetch) = (skip - skipped, fetch - taken);
-                batch.slice(skipped, taken)
-            }))
-        }))
+        Ok(Batches::from_splits(schema, splits, warehouse.pool()).window(self.skip, self.fetch))
+    }
+
+    /// How many rows of the scan are enough, if the steps drop none.
+    fn limit(&self) -> Option<usize> {
+        let keeps_rows = self.steps.iter().all(|(step, _)| matches!(step, Step::Project(_)));
+        (keeps_rows && self.fetch < usize::MAX).then(|| self.skip.saturating_add(self.fetch))
     }
 
     fn apply(&self, mut batch: RecordBatch) -> PlanResult<RecordBatch> {

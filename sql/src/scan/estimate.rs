@@ -125,6 +125,8 @@ impl Estimates {
         let (field, (bounds, is_attained)) =
             (self.relation.field(self.columns[at])?, self.bounds(at)?);
         let is_exact = matches!(rows, Precision::Exact(_));
+        // DataFusion takes a column whose exact extremes are equal for a constant, NULLs or not.
+        let is_attained = is_attained && !(bounds.may_have_null && bounds.min == bounds.max);
         let extreme = |value: &Option<Value>| {
             let array = value.as_ref()?.to_array(&field.data_type, 1).ok()?;
             let scalar = ScalarValue::try_from_array(&array, 0).ok()?;

@@ -58,8 +58,12 @@ impl Request {
         });
         let dynamic = self.dynamic_filters.iter().map(|(_, test)| test.clone());
         let filter = self.filter.clone().and(Predicate::all(keys.chain(dynamic)));
-        let mut splits =
-            self.relation.splits(&self.columns, &filter, Some(self.counters.clone()))?;
+        let mut splits = self.relation.splits(
+            &self.columns,
+            &filter,
+            self.limit,
+            Some(self.counters.clone()),
+        )?;
         // Times and ids grow with their rows' age. A top-k that starts at the right end skips the rest.
         if self.is_descending && !self.dynamic_filters.is_empty() {
             splits.reverse();

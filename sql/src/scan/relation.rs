@@ -188,7 +188,7 @@ impl Relation {
             }
             _ => {
                 let unobserved = Self { options: ScanOptions::default(), ..self.clone() };
-                let splits = unobserved.splits(&[column], &Predicate::TRUE, None).ok()?;
+                let splits = unobserved.splits(&[column], &Predicate::TRUE, None, None).ok()?;
                 let first = splits.into_iter().flat_map(Split::read).next()?.ok()?;
                 first.slice(0, first.num_rows().min(rows))
             }
@@ -197,10 +197,12 @@ impl Relation {
     }
 
     /// The rows that `filter` selects, in order, with the columns at these distinct positions.
+    /// Those beyond `limit` may be left out.
     pub(crate) fn splits(
         &self,
         columns: &[usize],
         filter: &Predicate,
+        limit: Option<usize>,
         counters: Option<Arc<ReadCounters>>,
     ) -> Result<Vec<Split>> {
         let mut picks: Vec<usize> = (0..columns.len()).collect();
@@ -216,6 +218,9 @@ impl Relation {
                         None => next_stored.next().unwrap_or_default(),
                     };
                     picks = columns.iter().map(pick).collect();
+                }
+                if let Some(limit) = limit {
+                    scan = scan.limit(limit);
                 }
                 if let Some(counters) = counters {
                     scan = scan.counters(counters);

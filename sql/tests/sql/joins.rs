@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use skep::Warehouse;
-use skep_sql::datafusion::datasource::MemTable;
 use skep_sql::datafusion::prelude::SessionContext;
 use skep_sql::{Session, SkepTable};
 
-use crate::{answer, counter, plan_line, scripts, session};
+use crate::{answer, check_against_datafusion, counter, plan_line, scripts, session};
 
 /// `sales` has 20 row groups, in the order of `id` and `day`.
 const STAR: &str = "
@@ -119,25 +118,6 @@ fn the_most_selective_joins_go_first_whatever_the_order_of_from() {
             .filter_map(|line| line.trim().strip_prefix("Scan: default.")?.split(',').next());
         assert_eq!(scans.collect::<Vec<_>>(), ["days", "towns", "shops", "sales"], "{plan}");
         assert!(plan_line(&plan, "Scan: default.sales").contains("output_rows=4.00 K"), "{plan}");
-    }
-}
-
-/// Compares the answers with those of DataFusion's own planner and joins, on the same rows in memory.
-fn check_against_datafusion(session: &mut Session, tables: &[&str], queries: &[String]) {
-    let peer = SessionContext::new();
-    for table in tables {
-        let batches = session.query(&format!("SELECT * FROM {table}")).unwrap();
-        let rows = MemTable::try_new(batches[0].schema(), vec![batches]).unwrap();
-        peer.register_table(*table, Arc::new(rows)).unwrap();
-    }
-    let runtime = tokio::runtime::Builder::new_multi_thread().build().unwrap();
-    for query in queries {
-        let expected = runtime.block_on(async { peer.sql(query).await?.collect().await }).unwrap();
-        assert_eq!(
-            scripts::cells(&session.query(query).unwrap()),
-            scripts::cells(&expected),
-            "{query}"
-        );
     }
 }
 

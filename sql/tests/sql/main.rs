@@ -1,6 +1,7 @@
 //! The SQL layer, tested through `Session`.
 
 mod calls;
+mod grouping;
 mod inputs;
 mod joins;
 mod limits;
@@ -9,7 +10,11 @@ mod scans;
 mod scripts;
 mod sessions;
 
+use std::sync::Arc;
+
 use skep::Warehouse;
+use skep_sql::datafusion::datasource::MemTable;
+use skep_sql::datafusion::prelude::SessionContext;
 use skep_sql::{Output, Session};
 
 /// A session on a new warehouse, after `script`.
@@ -40,4 +45,23 @@ fn plan_line<'a>(plan: &'a str, text: &str) -> &'a str {
 fn counter(line: &str, name: &str) -> u64 {
     let Some((_, rest)) = line.split_once(&format!("{name}=")) else { return 0 };
     rest.split(',').next().unwrap().parse().unwrap()
+}
+
+/// Compares the answers with those of DataFusion's own planner and operators, on the same rows in memory.
+fn check_against_datafusion(session: &mut Session, tables: &[&str], queries: &[String]) {
+    let peer = SessionContext::new();
+    for table in tables {
+        let batches = session.query(&format!("SELECT * FROM {table}")).unwrap();
+        let rows = MemTable::try_new(batches[0].schema(), vec![batches]).unwrap();
+        peer.register_table(*table, Arc::new(rows)).unwrap();
+    }
+    let runtime = tokio::runtime::Builder::new_multi_thread().build().unwrap();
+    for query in queries {
+        let expected = runtime.block_on(async { peer.sql(query).await?.collect().await }).unwrap();
+        assert_eq!(
+            scripts::cells(&session.query(query).unwrap()),
+            scripts::cells(&expected),
+            "{query}"
+        );
+    }
 }

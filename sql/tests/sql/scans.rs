@@ -126,3 +126,22 @@ fn statistics_answer_counts_and_extremes_only_when_they_are_exact() {
     check("DELETE FROM t WHERE n = 9999", "SELECT max(n) FROM t", true);
     check("", "SELECT count(*) FROM t WHERE p = 'b'", false);
 }
+
+#[test]
+fn a_limit_reads_only_its_rows() {
+    let mut session = session(
+        "CREATE TABLE t PARTITIONED BY (p) AS SELECT value AS id, value DIV 50000 AS p FROM range(150000) ORDER BY value;
+         DELETE FROM t WHERE id IN (0, 2, 50000) OR id BETWEEN 5 AND 49998",
+    );
+    for (rest, expected) in [
+        ("LIMIT 2", "1 / 3"),
+        ("LIMIT 3 OFFSET 2", "4 / 49999 / 50001"),
+        ("WHERE p > 0 LIMIT 1", "50001"),
+        ("WHERE id % 7 = 6 LIMIT 1", "50007"),
+    ] {
+        assert_eq!(answer(&mut session, &format!("SELECT id FROM t {rest}")), expected, "{rest}");
+    }
+    let plan = answer(&mut session, "EXPLAIN ANALYZE SELECT id FROM t WHERE p > 0 LIMIT 10");
+    let scan = plan_line(&plan, "Scan:");
+    assert_eq!((counter(scan, "row_groups_read"), counter(scan, "row_groups_skipped")), (1, 4));
+}
