@@ -1,5 +1,7 @@
 //! Changes to rows that a scan has named.
 
+use std::collections::BTreeMap;
+
 use arrow::array::{Array, AsArray, RecordBatch, StringArray};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
@@ -63,11 +65,14 @@ pub(crate) fn add_rows<'a>(
     to: &mut RowsByPartition,
     rows: impl Iterator<Item = (&'a str, RowKey)>,
 ) {
-    let mut rows: Vec<_> = rows.collect();
-    rows.sort_by_key(|(partition, _)| *partition);
-    for together in rows.chunk_by(|a, b| a.0 == b.0) {
-        to.entry(together[0].0.into())
-            .or_default()
-            .add(&together.iter().map(|(_, key)| *key).collect());
+    // Comparing two empty strings calls `memcmp` on no memory, which some CPUs take very long over.
+    let is_same = |a: &str, b: &str| a.len() == b.len() && (a.is_empty() || a == b);
+    let (mut rows, mut by_partition) = (rows.peekable(), BTreeMap::<_, Vec<_>>::new());
+    while let Some(&(partition, _)) = rows.peek() {
+        let together = std::iter::from_fn(|| rows.next_if(|(other, _)| is_same(other, partition)));
+        by_partition.entry(partition).or_default().extend(together.map(|(_, key)| key));
+    }
+    for (partition, keys) in by_partition {
+        to.entry(partition.into()).or_default().extend(keys);
     }
 }

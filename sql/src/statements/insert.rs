@@ -1,16 +1,15 @@
 //! INSERT in all its forms.
 
-use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
-use datafusion::arrow::compute::concat;
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
-use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::LogicalPlan;
 use skep::{
     Batches, Column, Error, Overwrite, Table, Transaction, Value, WriteCounts, arrow_schema,
 };
 
-use super::assign::{Destination, batch, is_computed, is_computed_column, value_for};
+use super::assign::{Destination, batch, is_computed_column};
 use super::partition::{matching_partitions, partition_filter, static_keys};
+use super::values::column_of_values;
 use crate::error::{SqlResult, counted};
 use crate::plan::Binder;
 use crate::syntax::ast::{Expr, Parens, Query, SetExpr};
@@ -143,22 +142,8 @@ fn values(
     rows: &[Parens<Vec<Expr>>],
 ) -> SqlResult<RecordBatch> {
     rows.iter().try_for_each(|row| check_width(table, columns, row.content.len()))?;
-    let no_columns = DFSchema::empty();
     let arrays = columns.iter().enumerate().map(|(at, column)| {
-        let cells = rows.iter().map(|row| {
-            let planned = value_for(binder, column, &row.content[at], &no_columns)?;
-            Ok((is_computed(&planned), binder.scalar(planned)?))
-        });
-        let cells = cells.collect::<SqlResult<Vec<_>>>()?;
-        let are_alike = |a: &ScalarValue, b: &ScalarValue| {
-            a.data_type() == b.data_type() && !a.data_type().is_nested()
-        };
-        let runs = cells.chunk_by(|a, b| a.0 == b.0 && are_alike(&a.1, &b.1)).map(|run| {
-            let given = ScalarValue::iter_to_array(run.iter().map(|(_, value)| value.clone()))?;
-            Ok(Destination::new(column, run[0].0).fit(&given)?)
-        });
-        let runs = runs.collect::<SqlResult<Vec<ArrayRef>>>()?;
-        Ok(concat(&runs.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>())?)
+        column_of_values(binder, column, rows.iter().map(|row| &row.content[at]))
     });
     let arrays = arrays.collect::<SqlResult<_>>()?;
     Ok(batch(columns.iter().map(|column| &column.name), arrays, rows.len())?)

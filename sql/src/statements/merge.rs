@@ -28,7 +28,7 @@ use crate::syntax::{Action, Clause, Merge};
 /// True on the source's side of the join, and so NULL where a target row has no match.
 const HAS_SOURCE: &str = "#has_source";
 const CHOICE: &str = "#choice";
-/// With more keys than one for this many target rows, a list of them costs more than it saves.
+/// With more keys than one for this many target rows, a scan costs less than looking them up.
 const MIN_ROWS_PER_KEY: u64 = 8;
 const ALWAYS_LISTED_KEYS: u64 = 1024;
 
@@ -299,27 +299,24 @@ fn keys_of(
     }))
 }
 
-/// A scan that finds at least the target rows with these keys, if it beats reading every row.
+/// A scan that finds at least the target rows with these keys, if it beats the one that the join
+/// narrows by itself. A serializable transaction has no row count, and always gets one, since the scan
+/// is what it has read.
 fn restriction(subject: &Subject, keys: &RecordBatch) -> SqlResult<Option<ReadClaim>> {
     let (definition, schema, key_count) =
         (subject.table.definition(), keys.schema(), keys.num_rows() as u64);
+    let primary_places = definition.primary_key().and_then(|primary| {
+        let columns = definition.columns_by_id(&primary.columns).into_iter();
+        columns.map(|column| schema.index_of(&column.name).ok()).collect::<Option<Vec<_>>>()
+    });
+    let is_too_many = |rows: u64| primary_places.is_none() || key_count > rows / MIN_ROWS_PER_KEY;
     if key_count > ALWAYS_LISTED_KEYS
-        && subject
-            .table
-            .statistics()?
-            .row_count
-            .is_some_and(|rows| key_count > rows / MIN_ROWS_PER_KEY)
+        && subject.table.statistics()?.row_count.is_some_and(is_too_many)
     {
         return Ok(None);
     }
-    if let Some(primary) = definition.primary_key() {
-        let places = definition
-            .columns_by_id(&primary.columns)
-            .into_iter()
-            .map(|column| schema.index_of(&column.name).ok());
-        if let Some(places) = places.collect::<Option<Vec<_>>>() {
-            return Ok(Some(ReadClaim::Keys(keys.project(&places)?)));
-        }
+    if let Some(places) = primary_places {
+        return Ok(Some(ReadClaim::Keys(keys.project(&places)?)));
     }
     let lists = schema.fields().iter().zip(keys.columns()).map(|(field, values)| {
         let values = (0..values.len())

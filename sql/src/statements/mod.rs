@@ -9,6 +9,7 @@ mod maintain;
 mod merge;
 mod partition;
 mod rewrite;
+mod values;
 
 use datafusion::arrow::array::RecordBatch;
 use skep::{Error, Result, Snapshot, Table, TableKind, Transaction, WriteCounts};

@@ -95,3 +95,40 @@ fn progress_counts_rows() {
         (1000, Some(1000), 100)
     );
 }
+
+#[test]
+fn literals_in_values_mean_what_they_do_in_a_query() {
+    let mut session = session("");
+    for (data_type, cells) in [
+        ("DOUBLE", "0.1, -2.50, 7, NULL, -0.0, 1e3, 123456789.123456789, 1.5F"),
+        ("DECIMAL(20,3)", "0.125, -2.50, 7, NULL, 1.0 / 3, 00.10, 1.5BD"),
+        (
+            "STRING",
+            "1.50, -0.001, -7, true, NULL, 'x', DATE '2024-02-29', TIMESTAMP '2024-02-29 01:02:03.5'",
+        ),
+        (
+            "TIMESTAMP",
+            "DATE '0001-01-01', NULL, TIMESTAMP '9999-12-31 23:59:59.999999', '2024-01-01 00:00:01'",
+        ),
+        ("BIGINT", "-9223372036854775808, 9223372036854775807, 3.0, -0"),
+    ] {
+        let cells: Vec<_> = cells.split(", ").collect();
+        let rows: Vec<_> = cells.iter().map(|cell| format!("({cell})")).collect();
+        let selects: Vec<_> =
+            cells.iter().map(|cell| format!("INSERT INTO b SELECT {cell}")).collect();
+        let script = format!(
+            "CREATE OR REPLACE TABLE a (c {data_type}); CREATE OR REPLACE TABLE b (c {data_type});
+             INSERT INTO a VALUES {}; {}",
+            rows.join(", "),
+            selects.join("; ")
+        );
+        session.execute_script(&script).unwrap();
+        assert_eq!(
+            answer(&mut session, "SELECT c FROM a"),
+            answer(&mut session, "SELECT c FROM b")
+        );
+    }
+    let error =
+        session.execute("INSERT INTO a VALUES (1), (DATE '2023-02-29')").unwrap_err().to_string();
+    assert!(error.contains("2023-02-29"), "{error}");
+}

@@ -145,3 +145,14 @@ fn a_limit_reads_only_its_rows() {
     let scan = plan_line(&plan, "Scan:");
     assert_eq!((counter(scan, "row_groups_read"), counter(scan, "row_groups_skipped")), (1, 4));
 }
+
+#[test]
+fn a_large_merge_narrows_its_target_by_the_keys_of_its_join() {
+    let mut session = session(&format!("{TABLE} ORDER BY value"));
+    let merge = "MERGE INTO t USING (SELECT value * 3 + 195000 AS id FROM range(2000)) c ON t.id = c.id
+                 WHEN MATCHED THEN UPDATE SET n = -1 WHEN NOT MATCHED THEN INSERT (id) VALUES (c.id)";
+    let plan = answer(&mut session, &format!("EXPLAIN {merge}"));
+    assert!(plan_line(&plan, "Scan: default.t").ends_with("join_keys=[Id]"), "{plan}");
+    let counts = session.execute(merge).unwrap().counts.unwrap();
+    assert_eq!((counts.updated, counts.inserted), (1667, 333));
+}
