@@ -3,17 +3,18 @@
 //! Invariant: a key is absent only once every run was asked, every candidate compared by value, and
 //! every match checked against the deletes.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use roaring::RoaringTreemap;
 use skep_format::acid::RowScan;
-use skep_format::index::{KeyEncoder, KeyList, Run};
+use skep_format::index::{Cursor, KeyEncoder, KeyList, Location, Run};
 use skep_format::orc::Rows;
 use skep_format::{Batches, Split};
-use skep_types::{Index, Predicate, Result, RowKey};
+use skep_types::{BucketField, Index, Predicate, Result, RowKey, WriteId};
 
 use crate::{PartitionView, TableView, scan_of};
 
@@ -63,17 +64,18 @@ impl<'a> Locator<'a> {
     }
 }
 
-/// Blocks of one write and bucket in one source, whose keys therefore ascend, and the keys that may be there.
-struct Blocks {
+/// Blocks of one write and bucket in one source, whose keys therefore ascend.
+struct Blocks<'a> {
     partition: Arc<PartitionView>,
-    positions: RoaringTreemap,
-    keys: Vec<u32>,
+    source: usize,
+    /// The positions of each, and the keys that may be there.
+    blocks: Vec<(Range<u64>, &'a [u32])>,
 }
 
 impl TableView {
     /// The live rows whose key in `index` is one of `keys`, by the number of the key.
     pub fn find(&self, index: &Index, keys: &KeyList) -> Result<Vec<Hit>> {
-        self.find_in(&self.runs(index.id)?, index, keys, &keys.order())
+        self.find_ordered(index, keys, &keys.order())
     }
 
     /// [`find`](Self::find) for some of `keys`, given by their numbers in ascending order of key.
@@ -115,33 +117,13 @@ impl TableView {
                 &order[..order.partition_point(|key| keys.get(*key as usize) <= run.last_key())];
             let Some(first) = order.first() else { continue };
             let mut cursor = run.seek(keys.get(*first as usize))?;
+            if run.is_sparse() {
+                list_blocks(&mut locator, cursor, keys, order, &mut blocks)?;
+                continue;
+            }
             for equal in order.chunk_by(|a, b| keys.get(*a as usize) == keys.get(*b as usize)) {
                 let wanted = keys.get(equal[0] as usize);
                 cursor.seek(wanted)?;
-                if run.is_sparse() {
-                    let (name, block) = cursor.location()?;
-                    let partition = locator.partition(name)?;
-                    for source in partition.sources_for(block.row)? {
-                        let range = partition
-                            .inserts(source)?
-                            .keys()?
-                            .position_range(block.row, block.row_count.into());
-                        if !range.is_empty() {
-                            let id = (name.clone(), source, block.row.write_id, block.row.bucket);
-                            let empty = || Blocks {
-                                partition: partition.clone(),
-                                positions: RoaringTreemap::new(),
-                                keys: Vec::new(),
-                            };
-                            let blocks = blocks.entry(id).or_insert_with(empty);
-                            if !blocks.positions.contains(range.start) {
-                                blocks.positions.insert_range(range);
-                            }
-                            blocks.keys.extend(equal);
-                        }
-                    }
-                    continue;
-                }
                 while cursor.key() == Some(wanted) {
                     let (name, location) = cursor.location()?;
                     let (partition, row) = (locator.partition(name)?, location.row);
@@ -158,8 +140,8 @@ impl TableView {
                 }
             }
         }
-        for ((_, source, ..), blocks) in blocks {
-            self.search_blocks(index, keys, source, blocks, &mut hits)?;
+        for blocks in blocks.into_values() {
+            self.search_blocks(index, keys, blocks, &mut hits)?;
         }
         Ok(hits)
     }
@@ -168,66 +150,41 @@ impl TableView {
         &self,
         index: &Index,
         keys: &KeyList,
-        source: usize,
-        blocks: Blocks,
+        Blocks { partition, source, blocks }: Blocks<'_>,
         hits: &mut Vec<Hit>,
     ) -> Result<()> {
         let definition = &self.entry.definition;
         let scan = scan_of(definition, definition.columns_by_id(&index.columns), &Predicate::TRUE)?;
-        let (schema, partition, positions) =
-            (scan.schema(), &blocks.partition, Arc::new(blocks.positions));
-        let inserts = partition.inserts(source)?;
-        let splits =
-            scan.plan(&schema, &partition.partition, inserts, Rows::Only(positions.clone()))?;
-        let (mut wanted, mut rows_before, mut candidate) = (&blocks.keys[..], 0, Vec::new());
-        let mut found = Vec::new();
-        for batch in Batches::from_splits(schema, splits, &self.store.pool) {
+        let (schema, inserts, mut positions) =
+            (scan.schema(), partition.inserts(source)?, RoaringTreemap::new());
+        for together in blocks.chunk_by(|(before, _), (after, _)| before.end == after.start) {
+            positions.insert_range(together[0].0.start..together[together.len() - 1].0.end);
+        }
+        let rows = Rows::Only(Arc::new(positions));
+        let splits = scan.plan(&schema, &partition.partition, inserts, rows)?;
+        let (mut blocks, mut found, mut at) = (VecDeque::from(blocks), Vec::new(), Vec::new());
+        for batch in splits.into_iter().flat_map(Split::read) {
             let batch = batch?;
-            let (encoder, mut low) = (KeyEncoder::new(batch.columns())?, 0);
-            let mut compare = |row, key: u32| {
-                candidate.clear();
-                encoder.encode(row, &mut candidate);
-                candidate[..].cmp(keys.get(key as usize))
-            };
-            while let Some(key) = wanted.first() {
-                let (mut step, mut high) = (64, low);
-                while high < batch.num_rows() && compare(high, *key).is_lt() {
-                    (low, high, step) = (high + 1, (high + step).min(batch.num_rows()), step * 2);
+            let (stored, mut start) = (KeyEncoder::new(batch.columns())?, 0);
+            // A batch may end within a block, whose rest is then searched for the same keys.
+            while let Some((block, wanted)) =
+                blocks.front_mut().filter(|_| start < batch.num_rows())
+            {
+                let end = batch.num_rows().min(start + (block.end - block.start) as usize);
+                for key in *wanted {
+                    if let Some(row) = stored.search(start..end, keys.get(*key as usize)) {
+                        found.push(*key as usize);
+                        at.push(block.start + (row - start) as u64);
+                    }
                 }
-                while low < high {
-                    let middle = low.midpoint(high);
-                    if compare(middle, *key).is_lt() { low = middle + 1 } else { high = middle }
-                }
-                if low == batch.num_rows() {
-                    break;
-                }
-                if compare(low, *key).is_eq() {
-                    found.push((*key as usize, rows_before + low as u64));
-                }
-                wanted = &wanted[1..];
+                (block.start, start) = (block.start + (end - start) as u64, end);
+                blocks.pop_front_if(|(block, _)| block.is_empty());
             }
-            rows_before += batch.num_rows() as u64;
         }
-        let (mut rest, mut rank, mut position) = (positions.iter(), 0, 0);
-        let mut at = Vec::with_capacity(found.len());
-        for (_, wanted_rank) in &found {
-            if *wanted_rank >= rank {
-                position = rest.nth((wanted_rank - rank) as usize).unwrap_or(position);
-                rank = wanted_rank + 1;
-            }
-            at.push(position);
-        }
-        for (((key, _), position), row) in
-            found.into_iter().zip(&at).zip(inserts.keys()?.keys_at(&at).iter())
-        {
+        let rows = inserts.keys()?.keys_at(&at);
+        for ((key, position), row) in found.into_iter().zip(at).zip(rows.iter()) {
             if !partition.is_deleted(row)? {
-                hits.push(Hit {
-                    key,
-                    partition: partition.clone(),
-                    row,
-                    source,
-                    position: *position,
-                });
+                hits.push(Hit { key, partition: partition.clone(), row, source, position });
             }
         }
         Ok(())
@@ -262,4 +219,32 @@ impl TableView {
         (0..).zip(order).for_each(|(row, hit)| rows[hit] = row);
         Ok(take_record_batch(&stored, &UInt32Array::from(rows))?)
     }
+}
+
+/// Notes the block of a sparse run in which each key of `order` would be. None is past the run's end.
+fn list_blocks<'a>(
+    locator: &mut Locator<'_>,
+    mut cursor: Cursor,
+    keys: &KeyList,
+    mut order: &'a [u32],
+    blocks: &mut BTreeMap<(Arc<str>, usize, WriteId, BucketField), Blocks<'a>>,
+) -> Result<()> {
+    while let Some(first) = order.first() {
+        cursor.seek(keys.get(*first as usize))?;
+        let (name, Location { row, row_count, .. }) = cursor.location()?;
+        let count = order.iter().take_while(|key| Some(keys.get(**key as usize)) <= cursor.key());
+        let wanted;
+        (wanted, order) = order.split_at(count.count().max(1));
+        let partition = locator.partition(name)?;
+        for source in partition.sources_for(row)? {
+            let positions =
+                partition.inserts(source)?.keys()?.position_range(row, row_count.into());
+            if !positions.is_empty() {
+                let empty = || Blocks { partition: partition.clone(), source, blocks: Vec::new() };
+                let id = (name.clone(), source, row.write_id, row.bucket);
+                blocks.entry(id).or_insert_with(empty).blocks.push((positions, wanted));
+            }
+        }
+    }
+    Ok(())
 }

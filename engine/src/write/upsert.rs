@@ -128,8 +128,9 @@ impl Upsert<'_> {
             .filter_map(|rows| rows.iter().copied().max_by_key(|row| sequence(*row)))
             .collect();
         let mut hits = table.view.find_ordered(primary, &keys, &winners)?;
-        let stored: BTreeSet<usize> = hits.iter().map(|hit| hit.key).collect();
-        winners.retain(|row| !stored.contains(&(*row as usize)));
+        let mut is_stored = vec![false; batch.num_rows()];
+        hits.iter().for_each(|hit| is_stored[hit.key] = true);
+        winners.retain(|row| !is_stored[*row as usize]);
         let graves = sequence_column.map(|column| Graves { table: &table, column, keys: &keys });
         if let Some((graves, sequences)) = graves.as_ref().zip(sequences.as_ref()) {
             winners = graves.outliving(self.txn, winners, sequences, is_delete)?;

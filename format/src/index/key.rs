@@ -2,6 +2,9 @@
 //!
 //! The bytes depend on a value and not on its width, so widening a column changes no key.
 
+use std::cmp::Ordering;
+use std::ops::Range;
+
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 use arrow::compute::cast;
@@ -83,7 +86,12 @@ impl KeyEncoder {
     /// Appends the key of `row` to `out`.
     #[inline]
     pub fn encode(&self, row: usize, out: &mut Vec<u8>) {
-        for (number, column) in self.columns.iter().enumerate() {
+        self.encode_from(0, row, out);
+    }
+
+    #[inline]
+    fn encode_from(&self, first_column: usize, row: usize, out: &mut Vec<u8>) {
+        for (number, column) in self.columns.iter().enumerate().skip(first_column) {
             match column {
                 Values::Int32(values) => encode_integer(values[row].into(), out),
                 Values::Int64(values) => encode_integer(values[row].into(), out),
@@ -109,6 +117,45 @@ impl KeyEncoder {
         }
     }
 
+    /// The one of `rows`, whose keys ascend, that has `key`.
+    pub fn search(&self, mut rows: Range<usize>, mut key: &[u8]) -> Option<usize> {
+        fn equal<T: Ord + TryFrom<i128>>(
+            values: &[T],
+            rows: Range<usize>,
+            key: &mut &[u8],
+        ) -> Option<Range<usize>> {
+            let wanted = T::try_from(decode_integer(key)?).ok()?;
+            let start = rows.start + values[rows.clone()].partition_point(|value| *value < wanted);
+            Some(start..start + values[start..rows.end].partition_point(|value| *value == wanted))
+        }
+        // Leading integers are searched for as they are, which needs no encoding and no branch.
+        let mut searched = 0;
+        for column in &self.columns {
+            rows = match column {
+                Values::Int32(values) => equal(values, rows, &mut key)?,
+                Values::Int64(values) => equal(values, rows, &mut key)?,
+                Values::Int128(values) => equal(values, rows, &mut key)?,
+                _ => break,
+            };
+            searched += 1;
+        }
+        if searched == self.columns.len() {
+            return rows.next();
+        }
+        let mut rest = Vec::new();
+        while !rows.is_empty() {
+            let middle = rows.start.midpoint(rows.end);
+            rest.clear();
+            self.encode_from(searched, middle, &mut rest);
+            match rest[..].cmp(key) {
+                Ordering::Less => rows.start = middle + 1,
+                Ordering::Equal => return Some(middle),
+                Ordering::Greater => rows.end = middle,
+            }
+        }
+        None
+    }
+
     /// The key of `row`.
     pub fn key(&self, row: usize) -> Vec<u8> {
         let mut key = Vec::new();
@@ -125,6 +172,14 @@ fn encode_integer(value: i128, out: &mut Vec<u8>) {
     // A copy of a fixed length, cut afterwards, is faster than one of a varying length.
     out.extend((value as u128).unbounded_shl(8 * (16 - length as u32)).to_be_bytes());
     out.truncate(out.len() - (16 - length));
+}
+
+/// Takes what [`encode_integer`] wrote off the front of `key`.
+#[inline]
+fn decode_integer(key: &mut &[u8]) -> Option<i128> {
+    let first = usize::from(*key.split_off_first()?);
+    let (length, sign) = if first < 0x80 { (0x7f - first, -1) } else { (first - 0x80, 0) };
+    Some(key.split_off(..length)?.iter().fold(sign, |value, byte| value << 8 | i128::from(*byte)))
 }
 
 /// Whether every row has a key, and each is greater than the one before. It encodes none of them.
@@ -280,6 +335,12 @@ mod tests {
         for column in columns {
             assert!(keys(&[column.clone(), falling.clone()]).is_sorted_by(|a, b| a < b));
             assert!(keys(std::slice::from_ref(&column)).is_sorted_by(|a, b| a < b));
+            let sevens: ArrayRef = Arc::new(Int8Array::from_value(-7, 10));
+            let all = [sevens, column.clone(), falling.clone()];
+            let stored = KeyEncoder::new(&all).unwrap();
+            for (row, key) in keys(&all).iter().enumerate() {
+                assert_eq!(stored.search(2..9, key), (2..9).contains(&row).then_some(row));
+            }
             assert!(!ascends(&[falling.clone(), column.clone()]).unwrap());
             assert_eq!(
                 ascends(&[column.clone(), falling.clone()]).unwrap(),
