@@ -10,6 +10,7 @@ use datafusion::sql::sqlparser::parser::ParserError;
 use skep::{Error, suggestion};
 
 use crate::Position;
+use crate::wording::{in_sql_terms, reworded};
 
 pub(crate) type SqlResult<T> = Result<T, SqlError>;
 
@@ -136,8 +137,22 @@ fn from_datafusion(error: &DataFusionError) -> SqlError {
         Cause::ArrowError(inner, _) => from_arrow(inner),
         Cause::SQL(inner, _) => inner.as_ref().clone().into(),
         Cause::SchemaError(inner, _) => from_schema(inner),
+        Cause::NotImplemented(message)
+            if message.contains("Subquery") || message.contains("Exists(") =>
+        {
+            Error::unsupported(
+                "this subquery is not supported; match its outer columns with `=` in WHERE and \
+                 leave out LIMIT, or write it as a join",
+            )
+            .into()
+        }
         Cause::NotImplemented(message) => {
-            Error::unsupported(format!("this is not supported: {}", first_line(message))).into()
+            // What follows a brace is the dump of a syntax tree.
+            let what =
+                first_line(message).split_once(" {").map_or(first_line(message), |(start, _)| {
+                    start.rsplit_once([' ', '(']).map_or(start, |(start, _)| start)
+                });
+            Error::unsupported(format!("this is not supported: {}", in_sql_terms(what))).into()
         }
         Cause::ResourcesExhausted(message) => Error::invalid(format!(
             "the statement needs more memory than the limit allows; raise the memory limit ({})",
@@ -149,26 +164,9 @@ fn from_datafusion(error: &DataFusionError) -> SqlError {
             Error::Io { action: "spill to disk".into(), source }.into()
         }
         Cause::Plan(message) => reworded(message).into(),
-        Cause::Execution(message) => Error::invalid(message).into(),
-        Cause::Internal(message) => Error::invalid(first_line(message)).into(),
+        Cause::Execution(message) => reworded(message).into(),
+        Cause::Internal(message) => reworded(first_line(message)).into(),
         other => Error::invalid(other.to_string()).into(),
-    }
-}
-
-/// The planner's commonest complaints, without the terms of its own workings.
-fn reworded(message: &str) -> Error {
-    let between = |start: &str, end: &str| Some(message.split_once(start)?.1.split_once(end)?.0);
-    if let Some(column) = between("column \"", "\" must appear in the GROUP BY") {
-        Error::invalid(format!(
-            "`{column}` must be in GROUP BY, or inside an aggregate such as max"
-        ))
-    } else if let Some(name) = between("Invalid function '", "'") {
-        let hint = suggestion(name, crate::functions::names().iter().map(String::as_str));
-        Error::NotFound(format!("there is no function `{name}`{hint}"))
-    } else if let Some(call) = between("given name and argument types '", "'") {
-        Error::invalid(format!("there is no {call}; check the arguments, or cast them"))
-    } else {
-        Error::invalid(message)
     }
 }
 
@@ -202,6 +200,7 @@ fn from_arrow(error: &ArrowError) -> SqlError {
             format!("{message}; use a wider type, or TRY_CAST to get NULL instead")
         }
         ArrowError::ArithmeticOverflow(message) => {
+            let message = message.trim_start_matches("Overflow happened on: ");
             format!("arithmetic overflow ({message}); cast to a wider type, such as DECIMAL(38,0)")
         }
         ArrowError::DivideByZero => {
@@ -212,7 +211,7 @@ fn from_arrow(error: &ArrowError) -> SqlError {
         }
         other => other.to_string(),
     };
-    Error::invalid(message).into()
+    Error::invalid(in_sql_terms(&message)).into()
 }
 
 fn from_schema(error: &SchemaError) -> SqlError {

@@ -35,6 +35,7 @@ mod session;
 mod settings;
 mod statements;
 mod syntax;
+mod wording;
 
 pub use datafusion;
 pub use error::SqlError;

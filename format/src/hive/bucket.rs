@@ -30,15 +30,19 @@ pub fn bucket_numbers(
     if count == 0 {
         return Err(Error::invalid("the number of buckets must be at least 1"));
     }
-    let row_count = columns.first().map_or(0, |(array, _)| array.len());
-    let columns = columns.iter().map(|(array, data_type)| (array, data_type));
     // Lemire's remainder by multiplication, exact for 32-bit operands.
     let inverse = (u64::MAX / u64::from(count)).wrapping_add(1);
     let bucket = |hash: i32| {
         let fraction = inverse.wrapping_mul((hash & i32::MAX) as u64);
         ((u128::from(fraction) * u128::from(count)) >> 64) as u16
     };
-    Ok(hash_rows(columns, row_count, hash)?.into_iter().map(bucket).collect())
+    Ok(row_hashes(columns, hash)?.into_iter().map(bucket).collect())
+}
+
+/// The hash of each row, as Hive's `hash` and `murmur_hash` give it.
+pub fn row_hashes(columns: &[(ArrayRef, Type)], hash: BucketHash) -> Result<Vec<i32>> {
+    let row_count = columns.first().map_or(0, |(array, _)| array.len());
+    hash_rows(columns.iter().map(|(array, data_type)| (array, data_type)), row_count, hash)
 }
 
 fn hash_rows<'a>(

@@ -7,7 +7,7 @@ mod names;
 mod partition;
 mod selection;
 
-pub use bucket::{BucketHash, bucket_numbers};
+pub use bucket::{BucketHash, bucket_numbers, row_hashes};
 pub use listing::{ListedDirectory, ListedFile, PartitionListing, list_table, visible_files};
 pub use names::{
     COMPACTED_MARKER, DirectoryKind, DirectoryName, VERSION_MARKER, bucket_file_name, is_hidden,

@@ -5,8 +5,9 @@ use std::str::FromStr;
 use encoding_rs::Encoding;
 use skep_types::{Error, FileFormat, Result, TableDefinition, TableKind, Type, Value, same_name};
 
-use super::moment::{DateOrder, DatePattern};
+use super::moment::DateOrder;
 use super::number::Marks;
+use super::pattern::DatePattern;
 use super::syntax::{Syntax, is_line_end};
 
 /// Hive's separators for each level of nesting: the control bytes that text seldom holds.

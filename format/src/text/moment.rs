@@ -1,12 +1,10 @@
 //! Reads dates and times. A spelling that has two meanings is read only when told which.
 
-use std::str::FromStr;
+use chrono::Month;
 
-use chrono::format::{Item, Parsed, StrftimeItems};
-use chrono::{Month, Timelike};
-use skep_types::{Error, Result};
+use super::pattern::DatePattern;
 
-const NANOS_PER_SECOND: i64 = 1_000_000_000;
+pub(super) const NANOS_PER_SECOND: i64 = 1_000_000_000;
 
 /// Which comes first in `01/02/2024`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +41,7 @@ impl Moment {
     }
 
     #[inline(always)]
-    fn on(days: i32, rest: &[u8]) -> Option<Self> {
+    pub fn on(days: i32, rest: &[u8]) -> Option<Self> {
         let mut moment = Self { days, nanos_of_day: None, offset_seconds: None };
         if !rest.is_empty() && !rest.trim_ascii().is_empty() {
             let mut rest = Scanner(rest.trim_ascii_end());
@@ -197,86 +195,6 @@ impl<'a> Scanner<'a> {
 /// At most nine digits.
 fn value_of(digits: &[u8]) -> u32 {
     digits.iter().fold(0, |value, digit| value * 10 + u32::from(digit - b'0'))
-}
-
-/// A user's spelling of dates: `%d/%m/%Y` as in `strftime`, or `dd/MM/yyyy` as in Java.
-/// One that has no time may still be followed by one.
-#[derive(Clone, Debug)]
-pub(super) struct DatePattern(Vec<Item<'static>>);
-
-impl DatePattern {
-    fn read(&self, text: &[u8]) -> Option<Moment> {
-        let mut parsed = Parsed::new();
-        let text = str::from_utf8(text).ok()?;
-        let rest = chrono::format::parse_and_remainder(&mut parsed, text, self.0.iter()).ok()?;
-        let offset_seconds = parsed.offset();
-        let (date, nanos_of_day) = match parsed
-            .to_naive_datetime_with_offset(offset_seconds.unwrap_or(0))
-        {
-            Ok(moment) => {
-                let seconds = i64::from(moment.num_seconds_from_midnight());
-                (moment.date(), Some(seconds * NANOS_PER_SECOND + i64::from(moment.nanosecond())))
-            }
-            Err(_) if parsed.hour_mod_12().is_some() => return None,
-            Err(_) => (parsed.to_naive_date().ok()?, None),
-        };
-        // `%Y` also takes the 24 of 31/01/24, which is never meant as that year.
-        if parsed.year().is_some_and(|year| !(100..=9999).contains(&year)) {
-            return None;
-        }
-        let days = date.to_epoch_days();
-        match nanos_of_day {
-            Some(_) => rest.is_empty().then_some(Moment { days, nanos_of_day, offset_seconds }),
-            None => Moment::on(days, rest.as_bytes()),
-        }
-    }
-}
-
-impl FromStr for DatePattern {
-    type Err = Error;
-
-    fn from_str(pattern: &str) -> Result<Self> {
-        let translated =
-            if pattern.contains('%') { Some(pattern.into()) } else { from_java(pattern) };
-        let items =
-            translated.and_then(|text: String| StrftimeItems::new(&text).parse_to_owned().ok());
-        items.map(Self).ok_or_else(|| {
-            Error::invalid(format!(
-                "'{pattern}' is not a date pattern; write it like '%d/%m/%Y' or 'dd/MM/yyyy HH:mm'"
-            ))
-        })
-    }
-}
-
-fn from_java(pattern: &str) -> Option<String> {
-    let mut translated = String::new();
-    for (position, stretch) in pattern.split('\'').enumerate() {
-        let letters: Vec<char> = stretch.chars().collect();
-        for run in letters.chunk_by(|a, b| a == b) {
-            if position % 2 == 1 || !run[0].is_ascii_alphabetic() {
-                translated.extend(run);
-                continue;
-            }
-            let item = match (run[0], run.len()) {
-                ('y' | 'Y' | 'u', 2) => "%y",
-                ('y' | 'Y' | 'u', _) => "%Y",
-                ('M', 1 | 2) => "%m",
-                ('M', _) => "%B",
-                ('d' | 'D', 1 | 2) => "%d",
-                ('E', _) => "%A",
-                ('H', _) => "%H",
-                ('h', _) => "%I",
-                ('m', _) => "%M",
-                ('s', _) => "%S",
-                ('S', _) => translated.pop().filter(|mark| *mark == '.').map(|_| "%.f")?,
-                ('a', _) => "%p",
-                ('X' | 'x' | 'Z', _) => "%#z",
-                _ => return None,
-            };
-            translated.push_str(item);
-        }
-    }
-    Some(translated)
 }
 
 #[cfg(test)]

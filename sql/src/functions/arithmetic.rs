@@ -28,7 +28,7 @@ type Operation = fn(&dyn Datum, &dyn Datum) -> Outcome<ArrayRef>;
 pub(crate) fn arithmetic(left: Typed, op: Operator, right: Typed) -> Result<Expr> {
     let is_number = |t: &DataType| t.is_numeric() || t.is_string() || t.is_null();
     if !is_number(&left.data_type) || !is_number(&right.data_type) {
-        return Ok(binary_expr(left.expr, op, right.expr));
+        return super::intervals::arithmetic(left, op, right);
     }
     let either = |test: fn(&DataType) -> bool| test(&left.data_type) || test(&right.data_type);
     let is_float = either(DataType::is_floating) || either(DataType::is_string);
@@ -45,7 +45,9 @@ pub(crate) fn arithmetic(left: Typed, op: Operator, right: Typed) -> Result<Expr
         }
         return Ok(binary_expr(left, op, right));
     }
-    let (left, right) = match either(DataType::is_decimal) {
+    // Only a decimal holds both a BIGINT UNSIGNED and a negative number.
+    let mixes_signs = either(|t| *t == DataType::UInt64) && either(DataType::is_signed_integer);
+    let (left, right) = match either(DataType::is_decimal) || mixes_signs {
         true => (as_decimal(left)?, as_decimal(right)?),
         false => (typed_null(left), typed_null(right)),
     };
@@ -150,7 +152,7 @@ pub(super) fn within_precision(result: ArrayRef) -> Outcome<ArrayRef> {
     }
 }
 
-fn too_many_digits() -> ArrowError {
+pub(super) fn too_many_digits() -> ArrowError {
     ArrowError::ComputeError(
         "decimal overflow: the result has over 38 digits; cast to DOUBLE".into(),
     )

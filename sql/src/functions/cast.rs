@@ -1,19 +1,24 @@
 //! CAST and TRY_CAST. Arrow does the work, except where Hive or a type's limits ask for more.
 
-use std::sync::Arc;
+use std::borrow::Cow;
+use std::sync::{Arc, LazyLock};
 
-use datafusion::arrow::array::{Array, ArrayRef, new_null_array};
-use datafusion::arrow::compute::{CastOptions, can_cast_types, cast_with_options, concat};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringArray, new_null_array};
+use datafusion::arrow::compute::{
+    CastOptions, can_cast_types, cast as cast_array, cast_with_options, concat,
+};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::util::display::FormatOptions;
-use datafusion::common::{Result, plan_err};
+use datafusion::common::{Result, exec_err, plan_err};
 use datafusion::logical_expr::{Expr, cast, lit, try_cast};
+use regex::Regex;
 use skep::{Type, conform};
 
 use super::kernel::kernel;
 use super::{Typed, library};
 use crate::plan::{evaluate, type_name};
+use crate::syntax::quote_text;
 
 /// Values as Hive writes them: a timestamp has a space, not a `T`.
 pub(crate) fn to_text(array: &ArrayRef) -> std::result::Result<ArrayRef, ArrowError> {
@@ -45,7 +50,9 @@ pub(crate) fn convert(value: Typed, to: &Type, lenient: bool) -> Result<Expr> {
         (DataType::Date32, _) if target.is_numeric() => {
             return plan_err!("a date is not a number; use datediff or unix_timestamp");
         }
-        _ if !can_cast_types(&from, &target) => {
+        (DataType::Decimal128(..), Type::Boolean) => value.expr.not_eq(lit(0)),
+        (DataType::Boolean, Type::Decimal(..)) => plain(cast(value.expr, DataType::Int8)),
+        _ if !can_cast_types(&from, &target) || from.is_numeric() && target.is_binary() => {
             return plan_err!("a {} cannot be cast to {to}", type_name(&from));
         }
         (DataType::Timestamp(..), _) if target.is_integer() => {
@@ -60,6 +67,14 @@ pub(crate) fn convert(value: Typed, to: &Type, lenient: bool) -> Result<Expr> {
         }
         (_, Type::Varchar(_) | Type::Char(_)) => within_limits(plain(value.expr), to, lenient),
         (DataType::Float64, Type::Float) => within_limits(value.expr, to, lenient),
+        _ if from == target => value.expr,
+        // Rounds the digits that the float is printed with, so that 1.005 is a tie.
+        (_, Type::Decimal(..)) if from.is_floating() => {
+            parse(text(value), &target, failure(lenient))
+        }
+        _ if from.is_string() && (target.is_primitive() || target == DataType::Boolean) => {
+            parse(text(value), &target, failure(lenient))
+        }
         _ => plain(value.expr),
     };
     // As a literal it can prune a scan without the optimizer. A failure waits until it is reached.
@@ -67,6 +82,71 @@ pub(crate) fn convert(value: Typed, to: &Type, lenient: bool) -> Result<Expr> {
         Some(Ok(constant)) => lit(constant),
         _ => converted,
     })
+}
+
+/// Text as a DOUBLE, and any other number as it is.
+pub(super) fn number(value: Typed) -> Result<Typed> {
+    Ok(match value.data_type.is_numeric() {
+        true => value,
+        false => {
+            Typed { expr: convert(value, &Type::Double, false)?, data_type: DataType::Float64 }
+        }
+    })
+}
+
+/// What becomes of text that does not spell a value of its type.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Failure {
+    Null,
+    BadCast,
+    BadComparison,
+}
+
+fn failure(lenient: bool) -> Failure {
+    if lenient { Failure::Null } else { Failure::BadCast }
+}
+
+/// Reads text as values of a simple type.
+pub(crate) fn parse(text: Expr, to: &DataType, failure: Failure) -> Expr {
+    let (name, to) = (format!("parse_or_{failure:?}").to_lowercase(), to.clone());
+    kernel(name, to.clone(), [text], move |arguments| {
+        let mut parsed = cast_array(&arguments[0], &to)?;
+        if parsed.null_count() == arguments[0].null_count() {
+            return Ok(parsed);
+        }
+        let texts = arguments[0].as_string::<i32>();
+        let tidy: StringArray = texts.iter().map(|text| Some(respelled(text?, &to))).collect();
+        parsed = cast_array(&tidy, &to)?;
+        let bad = (0..texts.len()).find(|row| texts.is_valid(*row) && parsed.is_null(*row));
+        let shown = |row| quote_text(&texts.value(row).chars().take(60).collect::<String>());
+        match (bad.map(shown), failure) {
+            (None, _) | (_, Failure::Null) => Ok(parsed),
+            (Some(text), Failure::BadCast) => exec_err!(
+                "the value {text} does not fit {}; correct it, or use TRY_CAST to get NULL instead",
+                type_name(&to)
+            ),
+            (Some(text), Failure::BadComparison) => exec_err!(
+                "the text {text} is compared with a number, but is not one; put the number in \
+                 quotes, or use TRY_CAST to get NULL instead"
+            ),
+        }
+    })
+}
+
+/// Hive also reads an integer that has a fraction, and a time whose parts have one digit.
+fn respelled<'a>(text: &'a str, to: &DataType) -> Cow<'a, str> {
+    static LONE_DIGIT: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"([-: T])([0-9])\b").expect("the pattern is valid"));
+    let text = text.trim();
+    match text.split_once('.') {
+        Some((whole, fraction))
+            if to.is_integer() && fraction.bytes().all(|b| b.is_ascii_digit()) =>
+        {
+            whole.into()
+        }
+        _ if to.is_temporal() => LONE_DIGIT.replace_all(text, "${1}0$2"),
+        _ => text.into(),
+    }
 }
 
 fn within_limits(value: Expr, to: &Type, lenient: bool) -> Expr {

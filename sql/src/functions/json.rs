@@ -1,52 +1,49 @@
-//! `get_json_object`.
+//! `get_json_object`. It cuts values out of the text, so they keep their digits and key order.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{AsArray, StringArray};
-use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::logical_expr::Expr;
-use serde_json::Value;
+use serde::de::IgnoredAny;
+use serde_json::Deserializer;
 
-use super::kernel::kernel;
+use super::rows::with_pattern;
 use super::{Call, Recipe};
 
 pub(super) const RECIPES: &[(&str, Recipe)] = &[("get_json_object", get_json_object)];
 
-enum Step<'a> {
-    Key(&'a str),
+enum Step {
+    Key(String),
     Index(usize),
     Every,
 }
 
 fn get_json_object(call: &Call) -> Result<Expr> {
     call.takes(2..=2)?;
-    Ok(kernel("get_json_object", DataType::Utf8, [call.text(0), call.text(1)], |arguments| {
-        let rows = arguments[0].as_string::<i32>().iter().zip(arguments[1].as_string::<i32>());
-        let found = rows.map(|(text, path)| {
-            let Some((text, path)) = text.zip(path) else { return Ok(None) };
-            let steps = steps(path).ok_or_else(|| {
-                exec_datafusion_err!("'{path}' is not a JSON path like '$.a[0].b'")
-            })?;
-            Ok(serde_json::from_str(text).ok().and_then(|document| select(&document, &steps)))
-        });
-        Ok(Arc::new(found.collect::<Result<StringArray>>()?))
+    Ok(with_pattern("get_json_object", [call.text(0), call.text(1)], |row, last| {
+        let steps = last.get(row.text(1), |path| {
+            steps(path)
+                .ok_or_else(|| exec_datafusion_err!("'{path}' is not a JSON path like '$.a[0].b'"))
+        })?;
+        Ok(select(row.text(0).trim(), steps))
     }))
 }
 
-fn steps(path: &str) -> Option<Vec<Step<'_>>> {
+fn steps(path: &str) -> Option<Vec<Step>> {
     let (mut rest, mut steps) = (path.strip_prefix('$')?, Vec::new());
     while !rest.is_empty() {
         let step;
-        (step, rest) = match rest.strip_prefix('.') {
+        (step, rest) = match rest.strip_prefix('.').filter(|keyed| !keyed.starts_with('[')) {
             Some(keyed) => {
                 let (key, rest) = keyed.split_at(keyed.find(['.', '[']).unwrap_or(keyed.len()));
-                (Step::Key(key), rest)
+                (Step::Key(key.into()), rest)
             }
-            None => match rest.strip_prefix('[')?.split_once(']')? {
-                ("*", rest) => (Step::Every, rest),
-                (key, rest) if key.starts_with('\'') => (Step::Key(key.trim_matches('\'')), rest),
-                (index, rest) => (Step::Index(index.parse().ok()?), rest),
+            None => match rest.trim_start_matches('.').strip_prefix('[')? {
+                quoted if quoted.starts_with('\'') => {
+                    quoted[1..].split_once("']").map(|(key, rest)| (Step::Key(key.into()), rest))?
+                }
+                bare => match bare.split_once(']')? {
+                    ("*", rest) => (Step::Every, rest),
+                    (index, rest) => (Step::Index(index.parse().ok()?), rest),
+                },
             },
         };
         steps.push(step);
@@ -54,25 +51,58 @@ fn steps(path: &str) -> Option<Vec<Step<'_>>> {
     Some(steps)
 }
 
+/// The items of a well-formed array, or the keys and values of an object in turn.
+fn parts(value: &str) -> impl Iterator<Item = &str> {
+    let mut rest = &value[1..];
+    std::iter::from_fn(move || {
+        rest = rest.trim_start_matches([',', ':', ' ', '\t', '\n', '\r']);
+        let mut values = Deserializer::from_str(rest).into_iter::<IgnoredAny>();
+        values.next()?.ok()?;
+        let part;
+        (part, rest) = rest.split_at(values.byte_offset());
+        Some(part)
+    })
+}
+
+fn member<'a>(value: &'a str, key: &str) -> Option<&'a str> {
+    let mut parts = value.starts_with('{').then(|| parts(value))?;
+    let is_key = |quoted: &str| match quoted.contains('\\') {
+        true => serde_json::from_str::<String>(quoted).is_ok_and(|own| own == key),
+        false => &quoted[1..quoted.len() - 1] == key,
+    };
+    let members = std::iter::from_fn(|| parts.next().zip(parts.next()));
+    members.filter(|(quoted, _)| is_key(quoted)).last().map(|(_, value)| value)
+}
+
 /// The text of the one match, or a JSON array of several.
-fn select(document: &Value, steps: &[Step]) -> Option<String> {
+fn select(document: &str, steps: &[Step]) -> Option<String> {
+    serde_json::from_str::<IgnoredAny>(document).ok()?;
     let mut matches = vec![document];
     for step in steps {
-        let children = matches.into_iter().flat_map(|value| match (step, value) {
-            (Step::Every, Value::Array(items)) => items.iter().collect(),
-            (Step::Key(key), Value::Array(items)) => {
-                items.iter().filter_map(|item| item.get(key)).collect()
-            }
-            (Step::Key(key), _) => Vec::from_iter(value.get(key)),
-            (Step::Index(index), _) => Vec::from_iter(value.get(index)),
-            (Step::Every, _) => Vec::new(),
+        let children = matches.into_iter().flat_map(|value| match (step, value.starts_with('[')) {
+            (Step::Every, true) => parts(value).collect(),
+            (Step::Index(index), true) => Vec::from_iter(parts(value).nth(*index)),
+            (Step::Key(key), true) => parts(value).filter_map(|item| member(item, key)).collect(),
+            (Step::Key(key), false) => Vec::from_iter(member(value, key)),
+            _ => Vec::new(),
         });
         matches = children.collect();
     }
     match matches[..] {
-        [] | [Value::Null] => None,
-        [Value::String(text)] => Some(text.clone()),
-        [one] => Some(one.to_string()),
-        _ => serde_json::to_string(&matches).ok(),
+        [] | ["null"] => None,
+        [text] if text.starts_with('"') => serde_json::from_str(text).ok(),
+        [one] => Some(compact(one)),
+        _ => Some(compact(&format!("[{}]", matches.join(",")))),
     }
+}
+
+/// Without the white space between values.
+fn compact(json: &str) -> String {
+    let (mut is_quoted, mut is_escaped) = (false, false);
+    let is_kept = |character: &char| {
+        is_quoted ^= *character == '"' && !is_escaped;
+        is_escaped = *character == '\\' && !is_escaped;
+        is_quoted || !character.is_ascii_whitespace()
+    };
+    json.chars().filter(is_kept).collect()
 }

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast,
 };
 
-use crate::plan::Binder;
+use crate::plan::{Binder, type_name};
 
 type Run = dyn Fn(&[ColumnarValue]) -> Result<ColumnarValue> + Send + Sync;
 
@@ -112,7 +112,12 @@ pub(crate) struct Call<'a> {
     pub binder: &'a Binder,
 }
 
-impl Call<'_> {
+impl<'a> Call<'a> {
+    /// A call of another function in the same place.
+    pub(super) fn of(&self, name: &'a str, arguments: Vec<Typed>) -> Self {
+        Self { name, arguments, ..*self }
+    }
+
     /// Checks the number of arguments, and gives it.
     pub(super) fn takes(&self, allowed: RangeInclusive<usize>) -> Result<usize> {
         let (given, (least, most)) = (self.arguments.len(), allowed.clone().into_inner());
@@ -145,14 +150,50 @@ impl Call<'_> {
         super::cast::text(self.arguments[at].clone())
     }
 
+    /// Text, unless it is binary or nested, which some functions take as they are.
+    pub(super) fn text_or_bytes(&self, at: usize) -> Expr {
+        match self.type_of(at) {
+            own if own.is_string() || own.is_nested() || own.is_binary() => self.raw(at),
+            _ => self.text(at),
+        }
+    }
+
+    pub(super) fn number(&self, at: usize) -> Result<Typed> {
+        match self.type_of(at) {
+            own if own.is_numeric() || own.is_string() || own.is_null() => {
+                super::cast::number(self.arguments[at].clone())
+            }
+            other => plan_err!("{} takes a number, not a {}", self.name, type_name(other)),
+        }
+    }
+
+    pub(super) fn double(&self, at: usize) -> Result<Expr> {
+        Ok(self.number(at)?.cast(&DataType::Float64))
+    }
+
+    /// A number without its fraction.
+    pub(super) fn integer(&self, at: usize) -> Result<Expr> {
+        self.number(at)?;
+        super::convert(self.arguments[at].clone(), &skep::Type::BigInt, false)
+    }
+
     pub(super) fn date(&self, at: usize) -> Result<Expr> {
         super::convert(self.arguments[at].clone(), &skep::Type::Date, false)
     }
 
     pub(super) fn timestamp(&self, at: usize) -> Result<Expr> {
         match self.type_of(at) {
-            DataType::Timestamp(..) => Ok(self.raw(at)),
+            DataType::Timestamp(TimeUnit::Microsecond | TimeUnit::Nanosecond, _) => {
+                Ok(self.raw(at))
+            }
             _ => super::convert(self.arguments[at].clone(), &skep::Type::TIMESTAMP, false),
+        }
+    }
+
+    pub(super) fn constant_integer(&self, at: usize) -> Result<i64> {
+        match self.integer(at)?.as_literal() {
+            Some(ScalarValue::Int64(Some(number))) => Ok(*number),
+            _ => plan_err!("argument {} of {} must be a constant number", at + 1, self.name),
         }
     }
 

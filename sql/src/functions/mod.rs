@@ -3,12 +3,19 @@
 //! A name resolves to a recipe of ours, else to Spark's function where Hive agrees with Spark, else
 //! to DataFusion's. A recipe sees its arguments' types, and gives an expression that is typed already.
 
+mod aggregates;
 mod arithmetic;
 mod cast;
+mod collections;
 mod dates;
 mod general;
+mod intervals;
 mod json;
 mod kernel;
+mod numbers;
+mod patterns;
+mod rows;
+mod signatures;
 mod small_decimals;
 mod sum;
 mod text;
@@ -22,10 +29,13 @@ use datafusion::execution::SessionStateDefaults;
 use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF, WindowUDF};
 
+pub(crate) use aggregates::{ADAPTED, adapt};
 pub(crate) use arithmetic::{CANONICAL_FLOAT, arithmetic, canonical_float, negative};
-pub(crate) use cast::{convert, text, to_text};
-pub(crate) use general::{bucket_of, element, field, positions};
+pub(crate) use cast::{Failure, convert, parse, text, to_text};
+pub(crate) use collections::{element, field, only_row, positions};
+pub(crate) use general::bucket_of;
 pub(crate) use kernel::{Call, Typed};
+pub(crate) use signatures::left_out;
 
 type Recipe = fn(&Call) -> Result<Expr>;
 
@@ -35,7 +45,7 @@ const FROM_SPARK: [&str; 8] =
 const NOT_FUNCTIONS: [&str; 5] = ["stack", "like", "ilike", "input_file_name", "file_row_index"];
 
 /// Hive's names for functions that the libraries have under another.
-const SYNONYMS: [(&str, &str); 16] = [
+const SYNONYMS: [(&str, &str); 19] = [
     ("ceiling", "ceil"),
     ("char_length", "length"),
     ("character_length", "length"),
@@ -45,6 +55,9 @@ const SYNONYMS: [(&str, &str); 16] = [
     ("ifnull", "nvl"),
     ("lcase", "lower"),
     ("now", "current_timestamp"),
+    ("pow", "power"),
+    ("substr_index", "substring_index"),
+    ("trim", "btrim"),
     ("regexp", "rlike"),
     ("sha", "sha1"),
     ("sign", "signum"),
@@ -64,7 +77,18 @@ const AGGREGATE_SYNONYMS: [(&str, &str); 5] = [
 ];
 
 static RECIPES: LazyLock<HashMap<&str, Recipe>> = LazyLock::new(|| {
-    [general::RECIPES, text::RECIPES, dates::RECIPES, json::RECIPES].concat().into_iter().collect()
+    let own = [
+        collections::RECIPES,
+        dates::RECIPES,
+        general::RECIPES,
+        intervals::RECIPES,
+        json::RECIPES,
+        numbers::RECIPES,
+        patterns::RECIPES,
+        text::RECIPES,
+    ];
+    let converted = signatures::SIGNATURES.iter().flat_map(|(names, _)| names.split(' '));
+    converted.map(|name| (name, signatures::converted as Recipe)).chain(own.concat()).collect()
 });
 
 static LIBRARY: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
@@ -110,7 +134,7 @@ fn by_name<F>(
 /// The function called `name`. For a recipe it is a stand-in, which [`expand`] replaces.
 pub(crate) fn scalar(name: &str) -> Option<Arc<ScalarUDF>> {
     let name = SYNONYMS.iter().find(|(synonym, _)| *synonym == name).map_or(name, |(_, name)| name);
-    if RECIPES.contains_key(name) {
+    if RECIPES.contains_key(name) || name == ADAPTED {
         return Some(kernel::function(name.into(), DataType::Null, |_| {
             unreachable!("it was expanded")
         }));

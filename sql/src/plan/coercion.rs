@@ -1,28 +1,26 @@
-//! Where HiveQL converts and compares values differently from DataFusion.
-//!
-//! - A decimal that meets a float becomes a float, not the reverse, which fails on NaN.
-//! - Text or a date that meets a timestamp takes its precision, not nanoseconds, which end in 2262.
-//! - Floats are made canonical before they are compared, sorted or grouped.
+//! Applies the conversions of `meeting` to plans, and makes floats canonical before they are
+//! compared, sorted or grouped.
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRewriter};
 use datafusion::common::{DFSchema, Result, plan_datafusion_err};
 use datafusion::config::ConfigOptions;
+use datafusion::functions_aggregate::expr_fn::array_agg;
 use datafusion::logical_expr::binary::type_union_coercion;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    Distinct, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, Projection, Union,
-    cast,
+    Distinct, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, Projection, Subquery,
+    Union, cast,
 };
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use datafusion::optimizer::{Analyzer, AnalyzerRule};
 
+use super::meeting::{alike, comparable, compared_as, comparison_type, meeting_type};
 use super::type_name;
-use crate::functions::{CANONICAL_FLOAT, Typed, canonical_float, negative};
-use crate::syntax::has_nanoseconds;
+use crate::functions::{CANONICAL_FLOAT, Typed, canonical_float, negative, only_row};
 
 type TypeOf<'a> = &'a dyn Fn(&Expr) -> Result<DataType>;
 
@@ -45,70 +43,64 @@ pub(crate) fn analyzer_rules() -> Vec<Arc<dyn AnalyzerRule + Send + Sync>> {
     rules
 }
 
-/// The type that HiveQL gives values of these types when they meet, where DataFusion would differ.
-fn meeting_type<'a>(types: impl Iterator<Item = &'a DataType> + Clone) -> Option<DataType> {
-    let any = |test: fn(&DataType) -> bool| types.clone().any(test);
-    if any(DataType::is_decimal) && any(DataType::is_floating) {
-        return Some(if any(|t| *t == DataType::Float64) {
-            DataType::Float64
-        } else {
-            DataType::Float32
-        });
-    }
-    let timestamps = types.clone().filter(|t| matches!(t, DataType::Timestamp(..)));
-    timestamps.max().cloned().filter(|_| any(|t| t.is_string() || *t == DataType::Date32))
-}
-
-/// Values that are compared, or that are the choices of one result.
-pub(crate) fn aligned(values: Vec<Typed>) -> Vec<Expr> {
-    let mut meeting = meeting_type(values.iter().map(|value| &value.data_type));
-    let mut texts = values.iter().filter_map(|value| value.expr.as_literal()?.try_as_str()?);
-    if let Some(DataType::Timestamp(unit, _)) = &mut meeting
-        && texts.any(has_nanoseconds)
-    {
-        *unit = TimeUnit::Nanosecond;
-    }
-    let align = |value: Typed| match &meeting {
-        Some(meeting) if meeting.is_numeric() == value.data_type.is_numeric() => {
-            value.cast(meeting)
-        }
-        _ => value.expr,
-    };
-    values.into_iter().map(align).collect()
-}
-
-fn align_in_place(places: Vec<&mut Expr>, type_of: TypeOf) -> Result<()> {
+/// Replaces the values at `places` with what `align` makes of them.
+fn align_in_place(
+    mut places: Vec<&mut Expr>,
+    type_of: TypeOf,
+    align: fn(Vec<Typed>) -> Result<Vec<Expr>>,
+) -> Result<()> {
     let types = places.iter().map(|place| type_of(place)).collect::<Result<Vec<_>>>()?;
-    if meeting_type(types.iter()).is_none() {
+    if types.windows(2).all(|pair| pair[0] == pair[1]) {
         return Ok(());
     }
-    let mut places = places;
     let values = places
         .iter_mut()
         .zip(types)
         .map(|(place, data_type)| Typed { expr: std::mem::take(*place), data_type });
-    for (value, place) in aligned(values.collect()).into_iter().zip(places) {
+    for (value, place) in align(values.collect())?.into_iter().zip(places) {
         *place = value;
     }
     Ok(())
+}
+
+/// DataFusion undoes a correlation only in a subquery that it can see gives one row. So any other
+/// is made to give an array of its rows.
+fn one_row(mut subquery: Subquery) -> Result<Expr> {
+    let plan = settle_plan(Arc::unwrap_or_clone(subquery.subquery))?;
+    let below = std::iter::successors(Some(&plan), |node| match node {
+        LogicalPlan::Projection(_) | LogicalPlan::Filter(_) => node.inputs().pop(),
+        _ => None,
+    });
+    let is_aggregated = matches!(below.last(), Some(LogicalPlan::Aggregate(_)));
+    let is_plain = !is_aggregated && plan.max_rows().is_none_or(|rows| rows > 1);
+    let columns = plan.schema().columns();
+    let ([column], true) = (&columns[..], is_plain && !subquery.outer_ref_columns.is_empty())
+    else {
+        subquery.subquery = Arc::new(plan);
+        return Ok(Expr::ScalarSubquery(subquery));
+    };
+    let (data_type, rows) =
+        (plan.schema().field(0).data_type().clone(), array_agg(column.clone().into()));
+    let gathered = LogicalPlanBuilder::from(plan).aggregate(Vec::<Expr>::new(), [rows])?;
+    subquery.subquery = Arc::new(gathered.build()?);
+    Ok(only_row(Expr::ScalarSubquery(subquery), data_type))
 }
 
 /// Gives a CASE or a subquery its final type.
 pub(crate) fn settle(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let type_of = &|expr: &Expr| super::operators::type_of(expr, schema);
     match &mut expr {
-        Expr::ScalarSubquery(inner) => {
-            inner.subquery = Arc::new(settle_plan((*inner.subquery).clone())?)
-        }
+        Expr::ScalarSubquery(inner) => return one_row(inner.clone()),
         Expr::Case(case) => {
             let (tests, results): (Vec<_>, Vec<_>) =
                 case.when_then_expr.iter_mut().map(|(a, b)| (&mut **a, &mut **b)).unzip();
             if let Some(subject) = case.expr.as_deref_mut() {
-                align_in_place(tests.into_iter().chain([subject]).collect(), type_of)?;
+                align_in_place(tests.into_iter().chain([subject]).collect(), type_of, comparable)?;
             }
             let mut results: Vec<_> =
                 results.into_iter().chain(case.else_expr.as_deref_mut()).collect();
-            align_in_place(results.iter_mut().map(|result| &mut **result).collect(), type_of)?;
+            let places = results.iter_mut().map(|result| &mut **result).collect();
+            align_in_place(places, type_of, |values| Ok(alike(values)))?;
             let types = results.iter().map(|result| type_of(result)).collect::<Result<Vec<_>>>()?;
             let common = types.iter().try_fold(DataType::Null, |common, next| {
                 type_union_coercion(&common, next).ok_or_else(|| {
@@ -143,13 +135,16 @@ pub(super) fn coerce(expr: Expr, schema: &DFSchema) -> Result<Expr> {
             let listed = test.subquery.subquery.clone();
             let types = [test.expr.get_type(schema)?, listed.schema().field(0).data_type().clone()];
             if let Some(meeting) =
-                meeting_type(types.iter()).filter(|_| listed.schema().fields().len() == 1)
+                comparison_type(types.iter())?.filter(|_| listed.schema().fields().len() == 1)
             {
-                *test.expr = cast(std::mem::take(&mut test.expr), meeting.clone());
+                let value =
+                    Typed { expr: std::mem::take(&mut test.expr), data_type: types[0].clone() };
+                *test.expr = compared_as(value, &meeting);
                 test.subquery.subquery = Arc::new(with_types(listed, &[Some(meeting)])?);
             }
         }
-        align_in_place(compared(&mut expr), &|expr| expr.get_type(schema))?;
+
+        align_in_place(compared(&mut expr), &|expr| expr.get_type(schema), comparable)?;
         let mut expr = standard.f_up(expr)?.data;
         // The optimizer can undo a correlation only if it compares plain columns.
         if !compared(&mut expr).is_empty() && !expr.contains_outer() {
@@ -166,7 +161,7 @@ pub(super) fn coerce(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     Ok(coerced?.data)
 }
 
-fn compared(expr: &mut Expr) -> Vec<&mut Expr> {
+pub(super) fn compared(expr: &mut Expr) -> Vec<&mut Expr> {
     use Operator::*;
     match expr {
         Expr::BinaryExpr(binary)
@@ -246,8 +241,10 @@ fn coerce_plan(plan: LogicalPlan) -> Result<LogicalPlan> {
     let coerced = plan.transform_up_with_subqueries(|node| {
         let schema = merge_schema(&node.inputs());
         let names = NamePreserver::new(&node);
+        let inputs: Vec<_> = node.inputs().into_iter().cloned().collect();
         let coerce_named = |expr: Expr| {
             let name = names.save(&expr);
+            let expr = super::chars::trim_literals(expr, &inputs)?;
             Ok(Transformed::yes(name.restore(coerce(expr, &schema)?)))
         };
         let node = coerce_node(node, &schema)?.map_expressions(|expr| match expr {
@@ -290,7 +287,7 @@ fn coerce_node(mut node: LogicalPlan, schema: &DFSchema) -> Result<LogicalPlan> 
             for (left, right) in &mut join.on {
                 let types =
                     [left.get_type(join.left.schema())?, right.get_type(join.right.schema())?];
-                if let Some(meeting) = meeting_type(types.iter()) {
+                if let Some(meeting) = comparison_type(types.iter())? {
                     *left = cast(std::mem::take(left), meeting.clone());
                     *right = cast(std::mem::take(right), meeting);
                 }

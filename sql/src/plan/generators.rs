@@ -6,7 +6,7 @@ use datafusion::common::{
 };
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, lit};
 
-use super::{Binder, aligned, type_name};
+use super::{Binder, alike, type_name};
 use crate::error::counted;
 use crate::functions::{self, Call, Typed, field, library, positions, text};
 use crate::syntax::ast::{
@@ -14,11 +14,12 @@ use crate::syntax::ast::{
 };
 use crate::syntax::{alias, relation};
 
-const GENERATORS: [&str; 8] = [
+const GENERATORS: [&str; 9] = [
     "explode",
     "explode_outer",
     "inline",
     "json_tuple",
+    "parse_url_tuple",
     "posexplode",
     "posexplode_outer",
     "stack",
@@ -57,6 +58,19 @@ pub(super) fn lateral_join(from: &mut Vec<TableWithJoins>, view: LateralView) {
         }
     };
     from.push(TableWithJoins { relation, joins: Vec::new() });
+}
+
+/// Nests the joins up to each lateral view that more joins follow.
+pub(super) fn nest_views(from: &mut TableWithJoins) {
+    let is_view = |join: &Join| {
+        matches!(join.join_operator, JoinOperator::CrossApply | JoinOperator::OuterApply)
+    };
+    while let Some(at) = from.joins.iter().position(is_view) {
+        let later = from.joins.split_off(at + 1);
+        let relation =
+            TableFactor::NestedJoin { table_with_joins: Box::new(from.clone()), alias: None };
+        *from = TableWithJoins { relation, joins: later };
+    }
 }
 
 /// A generator applied to the rows of a plan.
@@ -163,6 +177,20 @@ impl Generator<'_> {
                 });
                 (Vec::new(), columns.collect::<Result<_>>()?)
             }
+            ("parse_url_tuple", _) => {
+                let columns = rest.iter().enumerate().map(|(at, part)| {
+                    let Some(part) = part.expr.as_literal().and_then(|own| own.try_as_str()?)
+                    else {
+                        return plan_err!(
+                            "parse_url_tuple takes parts like 'HOST' and 'QUERY:key'"
+                        );
+                    };
+                    let arguments =
+                        [text(first.clone())].into_iter().chain(part.splitn(2, ':').map(lit));
+                    Ok((format!("c{at}"), library("try_parse_url", arguments)))
+                });
+                (Vec::new(), columns.collect::<Result<_>>()?)
+            }
             ("stack", _) => {
                 let rows = match first.expr.as_literal() {
                     Some(ScalarValue::Int64(Some(rows)))
@@ -180,7 +208,7 @@ impl Generator<'_> {
                 let list = |at| {
                     library(
                         "make_array",
-                        aligned(rest.iter().skip(at).step_by(width).cloned().collect()),
+                        alike(rest.iter().skip(at).step_by(width).cloned().collect()),
                     )
                 };
                 (

@@ -4,9 +4,12 @@
 //! are kept aside, and put back on the result's columns.
 
 mod binder;
+mod calls;
+mod chars;
 mod coercion;
 mod context;
 mod generators;
+mod meeting;
 mod names;
 mod operators;
 mod prepare;
@@ -30,9 +33,10 @@ use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use skep::Type;
 
 pub(crate) use binder::{Binder, Snapshots};
-pub(crate) use coercion::{aligned, analyzer_rules, settle};
+pub(crate) use coercion::{analyzer_rules, settle};
 pub(crate) use context::Context;
-use operators::typed;
+pub(crate) use meeting::{alike, comparable};
+pub(crate) use operators::typed;
 pub(crate) use relations::POSITIONAL_VIEW;
 pub(crate) use table_functions::TABLE_FUNCTIONS;
 
@@ -99,6 +103,7 @@ pub(crate) fn one_row() -> RecordBatch {
 pub(crate) fn type_name(data_type: &DataType) -> String {
     match Type::from_arrow(data_type) {
         _ if data_type.is_null() => "void".into(),
+        _ if matches!(data_type, DataType::Interval(_)) => "interval".into(),
         Ok(own) => own.to_string(),
         Err(_) => data_type.to_string().to_lowercase(),
     }

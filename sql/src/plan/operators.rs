@@ -29,6 +29,14 @@ fn node_count(expr: &Expr) -> usize {
     nodes
 }
 
+/// A recipe may use an argument several times, and nested calls of it then multiply.
+fn limited<T>(expanded: Expr, given_nodes: usize) -> Result<PlannerResult<T>> {
+    match node_count(&expanded) > given_nodes + MAX_GROWTH {
+        true => Err(carried(too_deep())),
+        false => Ok(PlannerResult::Planned(expanded)),
+    }
+}
+
 /// Finds an expression's type.
 pub(crate) fn typed(expr: Expr, schema: &DFSchema) -> Result<Typed> {
     Ok(Typed { data_type: type_of(&expr, schema)?, expr })
@@ -96,6 +104,9 @@ impl ExprPlanner for Binder {
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawScalarExpr>> {
         let name = raw.func.name();
+        if let (functions::ADAPTED, [call]) = (name, &raw.args[..]) {
+            return limited(functions::adapt(call.clone(), schema)?, node_count(call));
+        }
         if !functions::has_recipe(name) {
             return Ok(PlannerResult::Original(raw));
         }
@@ -106,13 +117,8 @@ impl ExprPlanner for Binder {
             input: schema,
             binder: self,
         };
-        let expanded = functions::expand(&call)?;
-        // A recipe may use an argument several times, and nested calls of it then multiply.
-        let given: usize = call.arguments.iter().map(|argument| node_count(&argument.expr)).sum();
-        if node_count(&expanded) > given + MAX_GROWTH {
-            return Err(carried(too_deep()));
-        }
-        Ok(PlannerResult::Planned(expanded))
+        let given = call.arguments.iter().map(|argument| node_count(&argument.expr)).sum();
+        limited(functions::expand(&call)?, given)
     }
 
     fn plan_field_access(

@@ -5,17 +5,17 @@
 use std::collections::HashSet;
 use std::ops::ControlFlow;
 
-use skep::{Error, Precision, Type, fold_name};
+use skep::{Error, fold_name};
 
-use super::generators::{is_generator, lateral_join};
+use super::calls::{to_call, wrap};
+use super::generators::{is_generator, lateral_join, nest_views};
 use super::names::{DUPLICATE, Spellings};
-use super::operators::TYPED;
 use super::using::shared_columns;
 use crate::SqlError;
 use crate::error::{SqlResult, too_deep};
 use crate::scan::{ROW_ID, ROW_PARTITION};
 use crate::syntax::ast::*;
-use crate::syntax::{self, call, parse_type, string};
+use crate::syntax::{call, string};
 
 /// The deepest that expressions may be, counting through subqueries.
 const MAX_DEPTH: usize = 256;
@@ -56,7 +56,7 @@ fn flow(result: SqlResult<()>) -> Flow {
     result.map_or_else(|error| ControlFlow::Break(Box::new(error)), ControlFlow::Continue)
 }
 
-fn refuse(what: &str, remedy: &str) -> SqlResult<()> {
+pub(super) fn refuse(what: &str, remedy: &str) -> SqlResult<()> {
     Err(Error::unsupported(format!("{what} is not supported; {remedy}")).into())
 }
 
@@ -121,13 +121,14 @@ impl<'a> Preparer<'a> {
         if select.projection.is_empty() {
             select.projection.push(SelectItem::Wildcard(WildcardAdditionalOptions::default()));
         }
-        spell_out_grouping(&mut select.group_by)?;
+        select.from.iter_mut().for_each(respell_joins);
         generators_to_lateral_views(select);
         for view in std::mem::take(&mut select.lateral_views) {
             lateral_join(&mut select.from, view);
         }
         self.name_columns(&mut select.projection, is_outermost);
-        Ok(())
+        spell_out_grouping_id(select);
+        spell_out_grouping(&mut select.group_by)
     }
 
     /// Gives every column a name that no other has.
@@ -293,9 +294,7 @@ impl VisitorMut for Preparer<'_> {
         {
             *expr = Expr::CompoundIdentifier(qualified.to_vec());
         }
-        if matches!(expr, Expr::Case { .. } | Expr::Subquery(_)) {
-            *expr = call(TYPED, [take(expr)]);
-        }
+        wrap(expr);
         ControlFlow::Continue(())
     }
 
@@ -309,11 +308,11 @@ impl VisitorMut for Preparer<'_> {
     }
 }
 
-fn take(expr: &mut Expr) -> Expr {
+pub(super) fn take(expr: &mut Expr) -> Expr {
     std::mem::replace(expr, Expr::value(Value::Null))
 }
 
-fn number(value: usize) -> Expr {
+pub(super) fn number(value: usize) -> Expr {
     Expr::value(Value::Number(value.to_string(), false))
 }
 
@@ -335,7 +334,10 @@ fn selects(body: &mut SetExpr) -> SqlResult<Vec<&mut Select>> {
     while let Some(part) = pending.pop() {
         match part {
             SetExpr::Select(select) => found.push(&mut **select),
-            SetExpr::SetOperation { left, right, .. } => {
+            SetExpr::SetOperation { left, right, op, .. } => {
+                if *op == SetOperator::Minus {
+                    *op = SetOperator::Except;
+                }
                 pending.extend([&mut **right, &mut **left])
             }
             SetExpr::Query(_) | SetExpr::Values(_) => {}
@@ -353,6 +355,51 @@ fn local_order(select: &mut Select) -> Option<OrderBy> {
     let order: Vec<_> = keys.chain(select.sort_by.drain(..)).collect();
     (!order.is_empty())
         .then_some(OrderBy { kind: OrderByKind::Expressions(order), interpolate: None })
+}
+
+fn respell_joins(from: &mut TableWithJoins) {
+    for Join { join_operator, .. } in &mut from.joins {
+        match join_operator {
+            JoinOperator::Semi(on) => *join_operator = JoinOperator::LeftSemi(on.clone()),
+            JoinOperator::Anti(on) => *join_operator = JoinOperator::LeftAnti(on.clone()),
+            _ => {}
+        }
+    }
+    nest_views(from);
+}
+
+/// `GROUPING__ID` is `grouping` of all the keys.
+fn spell_out_grouping_id(select: &mut Select) {
+    let GroupByExpr::Expressions(listed, _) = &select.group_by else { return };
+    let mut keys = Vec::new();
+    for item in listed {
+        let own = match item {
+            Expr::Rollup(sets) | Expr::Cube(sets) | Expr::GroupingSets(sets) => sets.concat(),
+            key => vec![key.clone()],
+        };
+        for key in own {
+            if !keys.contains(&key) {
+                keys.push(key);
+            }
+        }
+    }
+    let is_it = |name: &Ident| name.value.eq_ignore_ascii_case("grouping__id");
+    for item in select.projection.iter_mut().filter(|_| !keys.is_empty()) {
+        if let SelectItem::UnnamedExpr(Expr::Identifier(name)) = item
+            && is_it(name)
+        {
+            let (expr, alias) = (Expr::Identifier(name.clone()), name.clone());
+            *item = SelectItem::ExprWithAlias { expr, alias };
+        }
+    }
+    let mut replace = |expr: &mut Expr| {
+        if !keys.is_empty() && matches!(expr, Expr::Identifier(name) if is_it(name)) {
+            *expr = call("grouping", keys.clone());
+        }
+        ControlFlow::<()>::Continue(())
+    };
+    let _ = visit_expressions_mut(&mut select.projection, &mut replace);
+    let _ = visit_expressions_mut(&mut select.having, &mut replace);
 }
 
 /// `GROUP BY a, b WITH ROLLUP` is `GROUP BY ROLLUP (a, b)`.
@@ -411,66 +458,4 @@ fn generators_to_lateral_views(select: &mut Select) {
             *item = SelectItem::QualifiedWildcard(all, WildcardAdditionalOptions::default());
         }
     }
-}
-
-/// Turns syntax that has a meaning of its own in HiveQL into a call, which a recipe then plans.
-fn to_call(expr: &mut Expr) -> SqlResult<()> {
-    *expr = match take(expr) {
-        Expr::Cast { kind, expr, data_type, .. } => {
-            let name = if matches!(kind, CastKind::TryCast | CastKind::SafeCast) {
-                "#try_cast"
-            } else {
-                "#cast"
-            };
-            call(name, [*expr, string(data_type.to_string())])
-        }
-        Expr::TypedString(TypedString { data_type, value, .. }) => {
-            let mut to = parse_type(&data_type.to_string()).map_err(|error| error.error)?;
-            if to == Type::TIMESTAMP && syntax::has_nanoseconds(&value.to_string()) {
-                to = Type::Timestamp(Precision::Nanos);
-            }
-            call("#cast", [Expr::Value(value), string(to.to_string())])
-        }
-        Expr::Value(ValueWithSpan { value: Value::Placeholder(mark), .. }) => {
-            call("#parameter", [string(mark)])
-        }
-        Expr::RLike { negated, expr, pattern, .. } => match call("rlike", [*expr, *pattern]) {
-            test if negated => Expr::UnaryOp { op: UnaryOperator::Not, expr: Box::new(test) },
-            test => test,
-        },
-        Expr::UnaryOp { op: UnaryOperator::BangNot, expr } => {
-            Expr::UnaryOp { op: UnaryOperator::Not, expr }
-        }
-        Expr::UnaryOp { op: UnaryOperator::BitwiseNot, expr } => call("bitwise_not", [*expr]),
-        Expr::Floor { expr, field: CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) } => {
-            call("floor", [*expr])
-        }
-        Expr::Ceil { expr, field: CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) } => {
-            call("ceil", [*expr])
-        }
-        Expr::Substring { expr, substring_from, substring_for, .. } => {
-            let from = substring_from.map_or_else(|| number(1), |from| *from);
-            call("substring", [*expr, from].into_iter().chain(substring_for.map(|length| *length)))
-        }
-        Expr::CompoundFieldAccess { root, mut access_chain } => {
-            // The names up to the first subscript may be a table and its column. The rest are fields.
-            let mut may_be_column = matches!(*root, Expr::Identifier(_));
-            for step in &mut access_chain {
-                match step {
-                    AccessExpr::Dot(Expr::Identifier(field)) if !may_be_column => {
-                        *step = AccessExpr::Dot(string(&field.value))
-                    }
-                    AccessExpr::Dot(_) => {}
-                    AccessExpr::Subscript(_) => may_be_column = false,
-                }
-            }
-            Expr::CompoundFieldAccess { root, access_chain }
-        }
-        Expr::Collate { .. } => {
-            return refuse("COLLATE", "text compares by code point; use lower()");
-        }
-        Expr::Convert { .. } => return refuse("CONVERT", "use CAST"),
-        other => other,
-    };
-    Ok(())
 }

@@ -17,11 +17,12 @@ use crate::scan::{Origin, single_value};
 use crate::syntax::ast::{FunctionArg, FunctionArgExpr};
 use crate::syntax::{parse_columns, parse_table_name};
 
-pub(crate) const TABLE_FUNCTIONS: [&str; 13] = [
+pub(crate) const TABLE_FUNCTIONS: [&str; 14] = [
     "explode",
     "generate_series",
     "inline",
     "json_tuple",
+    "parse_url_tuple",
     "posexplode",
     "range",
     "read_acid",

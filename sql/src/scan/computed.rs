@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::compute::prep_null_mask_filter;
+use datafusion::arrow::compute::{concat, prep_null_mask_filter};
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result as PlanResult, ScalarValue};
@@ -25,7 +25,7 @@ use datafusion::prelude::ident;
 use parking_lot::Mutex;
 use skep::{Bounds, Custom, CustomTest, Field, Predicate, Result, Type};
 
-use super::{Relation, to_predicate};
+use super::{Origin, Relation, to_predicate};
 use crate::error::cause;
 use crate::functions::CANONICAL_FLOAT;
 use crate::plan::compile;
@@ -72,18 +72,34 @@ pub(super) fn static_test(filter: &Expr, relation: &Relation) -> Option<Predicat
     places.sort_unstable();
     let (fields, schema) = relation.filterable(&places)?;
     let input = DFSchema::try_from(schema.clone()).ok()?;
-    if filter.exists(|expr| Ok(!is_total(expr, &input))).ok()? {
-        return None;
-    }
-    let label = format!("({})", filter.human_display());
-    let test = StaticTest { test: compile(&filter, &input).ok()?, schema, label };
     // A bad constant, such as a pattern, fails for any row. The query's own operator reports it.
     let some_value = |field: &Arc<datafusion::arrow::datatypes::Field>| {
         ScalarValue::new_default(field.data_type()).and_then(|value| value.to_array()).ok()
     };
-    test.evaluate(&test.schema.fields().iter().map(some_value).collect::<Option<Vec<_>>>()?)
-        .ok()?;
+    let trial = match filter.exists(|expr| Ok(!is_total(expr, &input))).ok()? {
+        false => schema.fields().iter().map(some_value).collect::<Option<Vec<_>>>()?,
+        true if filter.is_volatile() => return None,
+        true => partition_values(relation, &fields)?,
+    };
+    let label = format!("({})", filter.human_display());
+    let test = StaticTest { test: compile(&filter, &input).ok()?, schema, label };
+    test.evaluate(&trial).ok()?;
     Some(Predicate::Custom(Custom::new(fields, Arc::new(test))))
+}
+
+/// Every combination that `fields` can have, if they are all partition columns.
+fn partition_values(relation: &Relation, fields: &[Field]) -> Option<Vec<ArrayRef>> {
+    let Origin::Table { table, .. } = &relation.origin else { return None };
+    let keys = table.definition().partition_columns();
+    let places = fields.iter().map(|field| keys.iter().position(|key| key.name == field.name));
+    let places = places.collect::<Option<Vec<_>>>().filter(|places| !places.is_empty())?;
+    let partitions = table.partitions().ok()?;
+    let column = |(at, field): (usize, &Field)| {
+        let cells = partitions.iter().map(|own| own.values[at].to_array(&field.data_type, 1));
+        let cells = cells.collect::<Result<Vec<_>>>().ok()?;
+        concat(&cells.iter().map(AsRef::as_ref).collect::<Vec<_>>()).ok()
+    };
+    places.into_iter().zip(fields).map(column).collect()
 }
 
 /// Whether an expression has a result whenever its arguments have.

@@ -8,8 +8,8 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use skep::Type;
 
-use super::ast::{BinaryOperator, CastKind, Expr};
-use super::build::{cast, string};
+use super::ast::{BinaryOperator, CastKind, Expr, Interval, UnaryOperator};
+use super::build::{call, cast, string};
 use super::types::data_type;
 use super::words::{Parsed, Words};
 
@@ -68,13 +68,43 @@ impl Dialect for HiveQl {
         explicit || !continues && self.is_table_alias(word, parser)
     }
 
+    /// Hive has `^` above `*`, and `||` below `+`.
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Parsed<u8>> {
+        match parser.peek_token_ref().token {
+            Token::Caret => Some(Ok(self.prec_value(Precedence::AtTz))),
+            Token::StringConcat => Some(Ok(self.prec_value(Precedence::PlusMinus) - 1)),
+            _ => None,
+        }
+    }
+
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Parsed<Expr>> {
+        if let Some(interval) = bare_interval(parser) {
+            return Some(interval);
+        }
         let [first, second] = parser.peek_tokens_ref();
         let word = match &first.token {
             Token::Number(text, long) => {
                 let number = typed_number(text, *long)?;
                 parser.advance_token();
                 return Some(number);
+            }
+            // The least value of a type has no opposite.
+            Token::Minus
+                if let Token::Number(text, long) = &second.token
+                    && let Some(number) = typed_number(&format!("-{text}"), *long) =>
+            {
+                (0..2).for_each(|_| parser.advance_token());
+                return Some(number);
+            }
+            sign @ (Token::Minus | Token::Tilde) => {
+                let op = if *sign == Token::Minus {
+                    UnaryOperator::Minus
+                } else {
+                    UnaryOperator::BitwiseNot
+                };
+                parser.advance_token();
+                let operand = parser.parse_subexpr(self.prec_value(Precedence::AtTz));
+                return Some(operand.map(|expr| Expr::UnaryOp { op, expr: Box::new(expr) }));
             }
             Token::Word(word) => word.keyword,
             _ => return None,
@@ -86,6 +116,7 @@ impl Dialect for HiveQl {
             }
             (Keyword::CAST, Token::LParen) => Some(cast_call(parser, CastKind::Cast)),
             (Keyword::TRY_CAST, Token::LParen) => Some(cast_call(parser, CastKind::TryCast)),
+            (Keyword::TRIM, Token::LParen) => trim_spaces(parser),
             (Keyword::ARRAY | Keyword::STRUCT, Token::LParen) => {
                 let name = parser.parse_object_name(false);
                 Some(name.and_then(|name| parser.parse_function(name)))
@@ -115,6 +146,47 @@ impl Dialect for HiveQl {
         let is_cast = parser.consume_token(&Token::DoubleColon);
         is_cast.then(|| Ok(cast(CastKind::Cast, left.clone(), &data_type(parser)?)))
     }
+}
+
+/// The `3 days` of `day + 3 days`, whose unit would otherwise be taken for an alias.
+fn bare_interval(parser: &mut Parser) -> Option<Parsed<Expr>> {
+    const UNITS: [&str; 7] = ["year", "month", "week", "day", "hour", "minute", "second"];
+    let [amount, Token::Word(unit)] = parser.peek_tokens_ref().map(|next| &next.token) else {
+        return None;
+    };
+    let is_one = matches!(parser.get_current_token().token, Token::Plus | Token::Minus)
+        && !matches!(&parser.get_previous_token().token, Token::Word(word) if word.keyword == Keyword::INTERVAL)
+        && matches!(amount, Token::Number(..) | Token::SingleQuotedString(_))
+        && unit.quote_style.is_none()
+        && UNITS.contains(&unit.value.to_lowercase().trim_end_matches('s'));
+    is_one.then(|| {
+        let value = Box::new(Expr::Value(parser.parse_value()?));
+        Ok(Expr::Interval(Interval {
+            value,
+            leading_field: Some(parser.parse_date_time_field()?),
+            leading_precision: None,
+            last_field: None,
+            fractional_seconds_precision: None,
+        }))
+    })
+}
+
+/// `TRIM(LEADING FROM x)`, which names no characters.
+fn trim_spaces(parser: &mut Parser) -> Option<Parsed<Expr>> {
+    matches!(&parser.peek_nth_token_ref(3).token, Token::Word(word) if word.keyword == Keyword::FROM)
+        .then_some(())?;
+    let Token::Word(side) = &parser.peek_nth_token_ref(2).token else { return None };
+    let name = match side.keyword {
+        Keyword::LEADING => "ltrim",
+        Keyword::TRAILING => "rtrim",
+        Keyword::BOTH => "trim",
+        _ => return None,
+    };
+    (0..4).for_each(|_| parser.advance_token());
+    Some(parser.parse_expr().and_then(|text| {
+        parser.expect_token(&Token::RParen)?;
+        Ok(call(name, [text]))
+    }))
 }
 
 fn left_operand(expr: &Expr) -> Option<&Expr> {
@@ -199,7 +271,7 @@ fn typed_number(text: &str, long: bool) -> Option<Parsed<Expr>> {
         None if long => Type::BigInt,
         None if digits.contains(['e', 'E']) => Type::Double,
         None if digits.contains('.')
-            && digits.trim_start_matches('0').len() > DECIMAL_DIGITS + 1 =>
+            && digits.trim_start_matches(['-', '0']).len() > DECIMAL_DIGITS + 1 =>
         {
             Type::Double
         }

@@ -5,6 +5,7 @@
 
 mod alter;
 mod build;
+mod clauses;
 mod command;
 mod create;
 mod dialect;

@@ -4,6 +4,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan, Tokenizer};
 
+use super::clauses::respell_clauses;
 use super::dialect::{HiveQl, number_type};
 use super::words::Parsed;
 
@@ -62,9 +63,17 @@ pub(super) fn tokenize(text: &str, question_marks: &mut usize) -> Parsed<Vec<Tok
             }
             other => other,
         };
-        tokens.push(TokenWithSpan { token, span });
+        match (tokens.last_mut(), token) {
+            // Strings side by side are one.
+            (
+                Some(TokenWithSpan { token: Token::SingleQuotedString(start), .. }),
+                Token::SingleQuotedString(more),
+            ) => *start += &more,
+            (_, token) => tokens.push(TokenWithSpan { token, span }),
+        }
     }
     tokens.push(TokenWithSpan::at(Token::EOF, end, end));
+    respell_clauses(&mut tokens);
     Ok(tokens)
 }
 

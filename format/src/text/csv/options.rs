@@ -4,8 +4,8 @@ use encoding_rs::Encoding;
 use skep_types::{Error, Result, Type, Value, suggestion};
 
 use crate::text::format::{OnError, byte, count, encoding, flag};
-use crate::text::moment::DatePattern;
 use crate::text::number::Marks;
+use crate::text::pattern::DatePattern;
 
 const NAMES: [&str; 13] = [
     "header",
