@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use skep_format::acid::InlinePayload;
 use skep_table::{MemoryWrite, Source, TableView};
 use skep_txn::{CompactionKind, FileEntry, InlineEntry, JobClaim, Span};
 use skep_types::{Result, Revision, TableId};
@@ -78,8 +77,9 @@ fn write(
     for (span, entries) in stretches {
         let partition: Arc<str> = span.partition.as_str().into();
         let (mut writes, mut buckets) = (Vec::new(), BTreeMap::<u16, Bucket>::new());
-        for InlineEntry { write_id, events } in entries {
-            let payload = InlinePayload::decode(&events.bytes)?;
+        for entry in entries {
+            let write = MemoryWrite::decode(entry)?;
+            let MemoryWrite { write_id, payload, .. } = &write;
             for key in payload.deleted.iter() {
                 buckets
                     .entry(key.bucket.bucket()?)
@@ -90,7 +90,7 @@ fn write(
             for (bucket, _) in &payload.buckets {
                 buckets.entry(*bucket).or_default();
             }
-            writes.push(MemoryWrite { partition: partition.clone(), write_id: *write_id, payload });
+            writes.push(write);
         }
         let inserts = MemoryWrite::inserts(&writes)?;
         let sources: Vec<_> = inserts.iter().cloned().map(Source::Memory).collect();

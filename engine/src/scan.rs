@@ -186,15 +186,14 @@ impl Scan {
     fn plan_keys(&self, scan: &RowScan, given: &RecordBatch) -> Result<Vec<Split>> {
         let (table, view) = (&self.table, &self.table.view);
         let primary = table.primary_key("a lookup")?;
-        let keys = KeyList::of(
-            &Input::new(table, given.schema_ref(), &[])?.given_all(given, &primary.columns)?,
-        )?;
+        let keys =
+            Input::new(table, given.schema_ref(), &[])?.given_all(given, &primary.columns)?;
         table.note_read(|| ReadClaim::Keys(given.clone()))?;
         // An index forgets dead rows, so it cannot serve an old version.
         if view.pin.is_historical() || !self.pruning {
-            return view.splits(scan, Within::Rows(&self.search(primary, &keys)?));
+            return view.splits(scan, Within::Rows(&self.search(primary, &KeyList::of(&keys)?)?));
         }
-        view.splits_of_hits(scan, &view.find(primary, &keys)?)
+        view.splits_of_keys(scan, primary, &keys)
     }
 
     /// Finds keys by reading the key columns of every row.

@@ -30,6 +30,18 @@ impl Split {
         Self { row_count, start: Box::new(|| Box::new(start().into_iter())) }
     }
 
+    /// [`new`](Self::new), for a `start` that can fail.
+    pub fn fallible<I>(row_count: u64, start: impl FnOnce() -> Result<I> + Send + 'static) -> Self
+    where
+        I: IntoIterator<Item = Result<RecordBatch>, IntoIter: Send + 'static>,
+    {
+        let start = || match start() {
+            Ok(batches) => Box::new(batches.into_iter()) as BatchIterator,
+            Err(error) => Box::new([Err(error)].into_iter()),
+        };
+        Self { row_count, start: Box::new(start) }
+    }
+
     /// About how many rows it reads, before any filter.
     pub fn row_count(&self) -> u64 {
         self.row_count

@@ -8,12 +8,14 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
-use skep_format::acid::{InlinePayload, Partition};
+use skep_format::acid::Partition;
 use skep_format::hive::partition_values;
 use skep_txn::{FileEntry, TableHead};
-use skep_types::{Result, Revision, TableDefinition};
+use skep_types::{Result, Revision, TableDefinition, Version, WriteId};
 
+use crate::outline::Outline;
 use crate::overlay::Overlay;
+use crate::partition_list::PartitionList;
 use crate::{MemoryWrite, StoredFile, TableView};
 
 /// The committed files of one partition, or a table's index runs.
@@ -24,44 +26,95 @@ pub(crate) struct Files {
     pub dead: Vec<OnceLock<Arc<RoaringTreemap>>>,
 }
 
-type Partitions = Arc<Vec<Arc<Partition>>>;
+impl Files {
+    fn new(all: Vec<Arc<StoredFile>>) -> Arc<Self> {
+        Arc::new(Self { dead: vec![OnceLock::new(); all.len()], all })
+    }
+}
+
 /// A value, and the revision that last changed it.
 type AsOf<T> = (Revision, T);
 
 #[derive(Default)]
 pub(crate) struct TableCache {
-    partitions: Mutex<Option<AsOf<Partitions>>>,
+    /// With the version at which they were listed.
+    partitions: Mutex<Option<AsOf<(Version, Arc<PartitionList>)>>>,
     files: Mutex<HashMap<Option<String>, AsOf<Arc<Files>>>>,
-    inline: Mutex<Option<CachedInline>>,
+    outline: InlineCache<Outline>,
+    /// With the first write id that it lacks.
+    overlay: InlineCache<(WriteId, Arc<Overlay>)>,
 }
 
-#[derive(Clone)]
-struct CachedInline {
-    added: Revision,
-    removed: Revision,
-    /// Its index runs follow the definition.
-    definition: Arc<TableDefinition>,
-    overlay: Arc<Overlay>,
+/// Something made from the inline commits, which later ones extend until a flush removes any.
+#[derive(Default)]
+struct InlineCache<T>(Mutex<Option<(TableHead, Arc<TableDefinition>, Arc<T>)>>);
+
+impl<T: Clone + Default> InlineCache<T> {
+    /// What can be extended to `head`, and the revision of its last commit.
+    fn start(&self, view: &TableView, head: TableHead) -> AsOf<Arc<T>> {
+        let wanted = &view.entry.definition;
+        match &*self.0.lock() {
+            // Keys are indexed as the definition says.
+            Some((at, definition, value))
+                if at.inline_removed == head.inline_removed
+                    && at.inline_added <= head.inline_added
+                    && (Arc::ptr_eq(definition, wanted) || definition == wanted) =>
+            {
+                (at.inline_added, value.clone())
+            }
+            _ => AsOf::default(),
+        }
+    }
+
+    fn get(
+        &self,
+        view: &TableView,
+        head: TableHead,
+        extend: impl FnOnce(&mut T, Revision) -> Result<()>,
+    ) -> Result<Arc<T>> {
+        let (after, mut value) = self.start(view, head);
+        if after < head.inline_added {
+            extend(Arc::make_mut(&mut value), after)?;
+            let (age, mut cached) =
+                (|at: &TableHead| (at.inline_removed, at.inline_added), self.0.lock());
+            if cached.as_ref().is_none_or(|(old, ..)| age(old) <= age(&head)) {
+                *cached = Some((head, view.entry.definition.clone(), value.clone()));
+            }
+        }
+        Ok(value)
+    }
 }
 
 impl TableCache {
-    pub fn partitions(&self, view: &TableView, head: TableHead) -> Result<Partitions> {
-        if let Some((_, partitions)) =
-            self.partitions.lock().as_ref().filter(|(at, _)| *at == head.files_changed)
-        {
-            return Ok(partitions.clone());
-        }
-        let fields = view.partition_fields();
-        let parse = |name: String| {
-            Ok(Arc::new(Partition { values: partition_values(&fields, &name)?, name }))
+    pub fn partitions(&self, view: &TableView, head: TableHead) -> Result<Arc<PartitionList>> {
+        let (catalog, fields) = (&view.store.catalog, view.partition_fields());
+        let known = self.partitions.lock().clone().filter(|(_, (_, list))| list.fields == fields);
+        let list = match known {
+            Some((at, (_, list))) if at == head.files_changed => return Ok(list),
+            // Most changes are to files only, and counting costs far less than listing.
+            Some((_, (version, list)))
+                if catalog.has_same_partitions(
+                    &view.pin,
+                    view.entry.id,
+                    version,
+                    list.all.len(),
+                )? =>
+            {
+                list
+            }
+            _ => {
+                let parse = |name: String| {
+                    Ok(Arc::new(Partition { values: partition_values(&fields, &name)?, name }))
+                };
+                let names = catalog.partitions(&view.pin, view.entry.id)?.into_iter();
+                Arc::new(PartitionList::new(names.map(parse).collect::<Result<_>>()?, fields))
+            }
         };
-        let names = view.store.catalog.partitions(&view.pin, view.entry.id)?;
-        let partitions = Arc::new(names.into_iter().map(parse).collect::<Result<Vec<_>>>()?);
         let mut cached = self.partitions.lock();
-        if cached.as_ref().is_none_or(|(at, _)| *at < head.files_changed) {
-            *cached = Some((head.files_changed, partitions.clone()));
+        if cached.as_ref().is_none_or(|(at, _)| *at <= head.files_changed) {
+            *cached = Some((head.files_changed, (view.pin.version(), list.clone())));
         }
-        Ok(partitions)
+        Ok(list)
     }
 
     pub fn files(
@@ -87,11 +140,7 @@ impl TableCache {
                 .collect();
         let unchanged =
             all.len() == old.all.len() && all.iter().zip(&old.all).all(|(a, b)| Arc::ptr_eq(a, b));
-        let files = if unchanged {
-            old
-        } else {
-            Arc::new(Files { dead: vec![OnceLock::new(); all.len()], all })
-        };
+        let files = if unchanged { old } else { Files::new(all) };
         let mut cached = self.files.lock();
         let slot = cached.entry(key).or_default();
         if slot.0 < head.files_changed {
@@ -110,39 +159,43 @@ impl TableCache {
         }
     }
 
-    pub fn inline(&self, view: &TableView, head: TableHead) -> Result<Arc<Overlay>> {
-        let definition = &view.entry.definition;
-        let extendable = |cached: &CachedInline| {
-            cached.removed == head.inline_removed
-                && cached.added <= head.inline_added
-                && (Arc::ptr_eq(&cached.definition, definition) || cached.definition == *definition)
-        };
-        let start = self.inline.lock().clone().filter(extendable);
-        let (after, mut overlay) =
-            start.map(|cached| (cached.added, cached.overlay)).unwrap_or_default();
-        if after == head.inline_added {
-            return Ok(overlay);
+    pub fn visit_files(&self, visit: impl FnMut(&Arc<StoredFile>)) {
+        self.files.lock().values().flat_map(|(_, files)| &files.all).for_each(visit);
+    }
+
+    /// Lets go of what was read of the files that `is_stale` picks. Views that have them keep it.
+    pub fn shed(&self, is_stale: impl Fn(&Arc<StoredFile>) -> bool) {
+        for (_, files) in
+            self.files.lock().values_mut().filter(|(_, files)| files.all.iter().any(&is_stale))
+        {
+            let renew =
+                |file: &Arc<StoredFile>| if is_stale(file) { file.afresh() } else { file.clone() };
+            *files = Files::new(files.all.iter().map(renew).collect());
         }
-        let entries = view.store.catalog.inline(&view.pin, view.entry.id, after)?;
-        let writes = entries.into_iter().filter(|entry| view.shows(entry.write_id)).map(|entry| {
-            let payload = InlinePayload::decode(&entry.events.bytes)?;
-            Ok(MemoryWrite {
-                partition: entry.events.partition.into(),
-                write_id: entry.write_id,
-                payload,
-            })
+    }
+
+    pub fn outline(&self, view: &TableView, head: TableHead) -> Result<Arc<Outline>> {
+        self.outline.get(view, head, |outline, after| {
+            let mut entries = view.store.catalog.inline(&view.pin, view.entry.id, after)?;
+            entries.retain(|entry| view.shows(entry.write_id));
+            outline.extend(view, entries)
+        })
+    }
+
+    /// Every inline commit, decoded.
+    pub fn overlay(&self, view: &TableView, head: TableHead) -> Result<Arc<Overlay>> {
+        let decoded = self.overlay.get(view, head, |(next, overlay), _| {
+            let writes =
+                view.outline()?.entries_from(*next).map(|entry| MemoryWrite::decode(entry));
+            let writes = writes.collect::<Result<Vec<_>>>()?;
+            *next = writes.last().map_or(*next, |last| WriteId(last.write_id.0 + 1));
+            Arc::make_mut(overlay).extend(view, writes).map(drop)
         });
-        Arc::make_mut(&mut overlay).extend(view, writes.collect::<Result<_>>()?)?;
-        let (added, removed) = (head.inline_added, head.inline_removed);
-        let mut cached = self.inline.lock();
-        if cached.as_ref().is_none_or(|old| (old.removed, old.added) <= (removed, added)) {
-            *cached = Some(CachedInline {
-                added,
-                removed,
-                definition: definition.clone(),
-                overlay: overlay.clone(),
-            });
-        }
-        Ok(overlay)
+        Ok(decoded?.1.clone())
+    }
+
+    /// The first write id from which [`overlay`](Self::overlay) would have to decode.
+    pub fn first_undecoded(&self, view: &TableView, head: TableHead) -> WriteId {
+        self.overlay.start(view, head).1.0
     }
 }

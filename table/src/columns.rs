@@ -1,9 +1,7 @@
 //! Where a table's columns lie in its stored rows.
 
-use std::collections::HashMap;
-
 use skep_format::acid::{Origin, RowScan, ScanColumn};
-use skep_types::{Column, Field, Predicate, Result, TableDefinition, fold_name};
+use skep_types::{Column, ColumnId, Field, Predicate, Result, TableDefinition, fold_name};
 
 /// A scan of `columns`, for the rows that `predicate` selects.
 pub fn scan_of<'a>(
@@ -11,18 +9,28 @@ pub fn scan_of<'a>(
     columns: impl IntoIterator<Item = &'a Column>,
     predicate: &Predicate,
 ) -> Result<RowScan> {
-    let positions: HashMap<_, _> =
-        definition.file_columns().map(|column| column.id).zip(0..).collect();
+    // A table may have far more columns than the scan, and their ids mostly ascend.
+    let position = |id: ColumnId| {
+        let slot = |id| {
+            let all = &definition.all_columns;
+            all.binary_search_by_key(&id, |column| column.id)
+                .unwrap_or_else(|_| all.iter().take_while(|column| column.id != id).count())
+        };
+        let own = slot(id);
+        own - definition.partition_by.iter().filter(|other| slot(**other) < own).count()
+    };
     let locate = |column: &Column| {
         let origin = match definition.partition_by.iter().position(|id| *id == column.id) {
             Some(number) => Origin::Partition(number),
-            None => Origin::Stored(positions[&column.id], column.initial_value.clone()),
+            None => Origin::Stored(position(column.id), column.initial_value.clone()),
         };
         ScanColumn { field: column.field(), origin }
     };
     let mut scan = RowScan::new(columns.into_iter().map(locate).collect());
     if *predicate != Predicate::TRUE {
-        scan.predicate = predicate.bind(&definition.fields())?;
+        let named =
+            predicate.columns().into_iter().map(|name| definition.column(name).map(Column::field));
+        scan.predicate = predicate.bind(&named.collect::<Result<Vec<_>>>()?)?;
         let named =
             scan.predicate.columns().into_iter().map(|name| definition.column(name).map(locate));
         scan.filter_columns = named.collect::<Result<_>>()?;

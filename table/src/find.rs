@@ -3,18 +3,20 @@
 //! Invariant: a key is absent only once every run was asked, every candidate compared by value, and
 //! every match checked against the deletes.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
+use arrow::datatypes::SchemaRef;
 use roaring::RoaringTreemap;
-use skep_format::acid::RowScan;
-use skep_format::index::{Cursor, KeyEncoder, KeyList, Location, Run};
+use skep_format::acid::{Origin, RowScan};
+use skep_format::index::{Cursor, KeyEncoder, KeyList, Location, Run, hash_key};
 use skep_format::orc::Rows;
 use skep_format::{Batches, Split};
-use skep_types::{BucketField, Index, Predicate, Result, RowKey, WriteId};
+use skep_types::{BucketField, Index, Predicate, Result, RowKey, Type, Value, WriteId};
 
 use crate::{PartitionView, TableView, scan_of};
 
@@ -80,7 +82,9 @@ impl TableView {
 
     /// [`find`](Self::find) for some of `keys`, given by their numbers in ascending order of key.
     pub fn find_ordered(&self, index: &Index, keys: &KeyList, order: &[u32]) -> Result<Vec<Hit>> {
-        self.find_in(&self.runs(index.id)?, index, keys, order)
+        let hashes = order.iter().map(|key| hash_key(keys.get(*key as usize)));
+        let view = self.for_keys(index, hashes)?;
+        view.find_in(&view.runs(index.id)?, index, keys, order)
     }
 
     pub(crate) fn find_in(
@@ -183,36 +187,70 @@ impl TableView {
         }
         let rows = inserts.keys()?.keys_at(&at);
         for ((key, position), row) in found.into_iter().zip(at).zip(rows.iter()) {
-            if !partition.is_deleted(row)? {
+            if !partition.is_deleted(row, source, position)? {
                 hits.push(Hit { key, partition: partition.clone(), row, source, position });
             }
         }
         Ok(())
     }
 
+    /// The splits that read the rows whose key in `index` is a row of `keys`, each once.
+    pub fn splits_of_keys(
+        &self,
+        scan: &RowScan,
+        index: &Index,
+        keys: &[ArrayRef],
+    ) -> Result<Vec<Split>> {
+        let columns = self.entry.definition.columns_by_id(&index.columns);
+        // Text is the costliest kind of column to read, and has just one value for each key.
+        let texts = columns.into_iter().zip(keys).filter(|(column, _)| {
+            matches!(column.data_type, Type::String | Type::Varchar(_) | Type::Binary)
+        });
+        let texts: Vec<_> = texts.collect();
+        let knowing = |key: usize| -> Result<RowScan> {
+            let mut scan = scan.clone();
+            for known in scan.columns.iter_mut().chain(&mut scan.filter_columns) {
+                if let Some((_, values)) =
+                    texts.iter().find(|(text, _)| text.name == known.field.name)
+                {
+                    known.origin = Origin::Stored(usize::MAX, Value::from_array(values, key)?);
+                }
+            }
+            Ok(scan)
+        };
+        self.splits_of_hits(&scan.schema(), &self.find(index, &KeyList::of(keys)?)?, |hits| {
+            Ok(match !texts.is_empty() && hits.iter().all(|hit| hit.key == hits[0].key) {
+                true => Cow::Owned(knowing(hits[0].key)?),
+                false => Cow::Borrowed(scan),
+            })
+        })
+    }
+
     /// The splits that read the rows of `hits`, each once, in the order in which they are stored.
-    pub fn splits_of_hits(&self, scan: &RowScan, hits: &[Hit]) -> Result<Vec<Split>> {
+    /// `scan_for` gives the scan of those that are in one source.
+    fn splits_of_hits<'s>(
+        &self,
+        schema: &SchemaRef,
+        hits: &[Hit],
+        scan_for: impl Fn(&[&Hit]) -> Result<Cow<'s, RowScan>>,
+    ) -> Result<Vec<Split>> {
         let mut hits: Vec<_> = hits.iter().collect();
         hits.sort_unstable_by_key(|hit| hit.place());
-        let (schema, mut splits) = (scan.schema(), Vec::new());
+        let mut splits = Vec::new();
         for together in hits.chunk_by(|a, b| (a.place().0, a.source) == (b.place().0, b.source)) {
             let Hit { partition, source, .. } = together[0];
             let rows = Rows::Only(Arc::new(together.iter().map(|hit| hit.position).collect()));
-            splits.extend(scan.plan(
-                &schema,
-                &partition.partition,
-                partition.inserts(*source)?,
-                rows,
-            )?);
+            let inserts = partition.inserts(*source)?;
+            splits.extend(scan_for(together)?.plan(schema, &partition.partition, inserts, rows)?);
         }
         Ok(self.pinned(splits))
     }
 
     /// The rows of `hits`, which are all different, in their order. `scan` has no filter.
     pub fn read_hits(&self, scan: &RowScan, hits: &[Hit]) -> Result<RecordBatch> {
-        let stored =
-            Batches::from_splits(scan.schema(), self.splits_of_hits(scan, hits)?, &self.store.pool)
-                .concat()?;
+        let schema = scan.schema();
+        let splits = self.splits_of_hits(&schema, hits, |_| Ok(Cow::Borrowed(scan)))?;
+        let stored = Batches::from_splits(schema, splits, &self.store.pool).concat()?;
         let mut order: Vec<usize> = (0..hits.len()).collect();
         order.sort_unstable_by_key(|hit| hits[*hit].place());
         let mut rows = vec![0; hits.len()];

@@ -6,12 +6,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use skep_format::acid::{InlinePayload, Inserts, KeyMap};
 use skep_format::batch_bytes;
 use skep_format::index::{Run, merge_runs};
 use skep_format::orc::WrittenFile;
 use skep_storage::{MemoryFile, WriteFile};
+use skep_txn::InlineEntry;
 use skep_types::{IndexId, Result, RowSet, WriteId};
 
 use crate::TableView;
@@ -31,30 +33,38 @@ pub struct MemoryWrite {
 }
 
 impl MemoryWrite {
+    /// An inline commit's part in one partition.
+    pub fn decode(entry: &InlineEntry) -> Result<Self> {
+        let (partition, payload) =
+            (entry.events.partition.as_str().into(), InlinePayload::decode(&entry.events.bytes)?);
+        Ok(Self { partition, write_id: entry.write_id, payload })
+    }
+
     /// The rows of `writes`, which ascend by write id, in as few pieces as their schemas allow.
     pub fn inserts(writes: &[Self]) -> Result<Vec<Arc<Inserts>>> {
-        let with_rows =
-            writes.iter().filter_map(|write| Some((write.payload.rows.clone()?, write)));
-        let pieces = with_rows.map(|(rows, write)| {
-            Ok(Arc::new(Inserts::from_batch(rows, write.payload.keys(write.write_id)?)?))
-        });
-        concat(&pieces.collect::<Result<Vec<_>>>()?)
+        let mut pieces = Vec::new();
+        for Self { write_id, payload, .. } in writes {
+            if let Some(rows) = &payload.rows {
+                pieces.push((rows, payload.keys(*write_id)?));
+            }
+        }
+        join(&pieces.iter().map(|(rows, keys)| (*rows, keys)).collect::<Vec<_>>())
     }
 }
 
-fn concat(pieces: &[Arc<Inserts>]) -> Result<Vec<Arc<Inserts>>> {
-    let join = |alike: &[Arc<Inserts>]| {
-        let batches: Vec<_> = alike.iter().filter_map(|piece| piece.batch()).collect();
-        let [first, _, ..] = batches[..] else {
-            return Ok(alike[0].clone());
-        };
+fn join(pieces: &[(&RecordBatch, &KeyMap)]) -> Result<Vec<Arc<Inserts>>> {
+    let join = |alike: &[(&RecordBatch, &KeyMap)]| {
         let mut keys = KeyMap::default();
-        for piece in alike {
-            piece.keys()?.stretches().try_for_each(|(first, count)| keys.push(first, count))?;
+        for (first, count) in alike.iter().flat_map(|(_, keys)| keys.stretches()) {
+            keys.push(first, count)?;
         }
-        Ok(Arc::new(Inserts::from_batch(concat_batches(first.schema_ref(), batches)?, keys)?))
+        let rows = match alike {
+            [(only, _)] => (*only).clone(),
+            _ => concat_batches(alike[0].0.schema_ref(), alike.iter().map(|(rows, _)| *rows))?,
+        };
+        Ok(Arc::new(Inserts::from_batch(rows, keys)?))
     };
-    pieces.chunk_by(|a, b| a.fields() == b.fields()).map(join).collect()
+    pieces.chunk_by(|(a, _), (b, _)| a.schema_ref() == b.schema_ref()).map(join).collect()
 }
 
 /// The events of some consecutive writes to one partition.
@@ -72,9 +82,9 @@ impl Segment {
 }
 
 /// Pieces, oldest first, each with the number of writes in it.
-type Tiers<T> = Vec<(usize, T)>;
+pub(crate) type Tiers<T> = Vec<(usize, T)>;
 
-fn push_tiered<T>(
+pub(crate) fn push_tiered<T>(
     tiers: &mut Tiers<T>,
     mut newest: (usize, T),
     merge: impl Fn(Vec<T>) -> Result<T>,
@@ -124,12 +134,12 @@ impl Overlay {
                 self.segments.entry(partition.clone()).or_default(),
                 (writes.len(), segment),
                 |segments| {
-                    let inserts: Vec<_> = segments
-                        .iter()
-                        .flat_map(|segment| segment.inserts.iter().cloned())
-                        .collect();
+                    let mut pieces = Vec::new();
+                    for inserts in segments.iter().flat_map(|segment| &segment.inserts) {
+                        pieces.extend(inserts.batch().zip(Some(inserts.keys()?)));
+                    }
                     Ok(Segment::new(
-                        concat(&inserts)?,
+                        join(&pieces)?,
                         segments.iter().map(|segment| &*segment.deleted),
                     ))
                 },

@@ -1,9 +1,9 @@
 //! The rows of one partition, and which of them are live.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use roaring::RoaringTreemap;
-use skep_format::acid::{Inserts, Partition, deleted_rows};
+use roaring::{MultiOps, RoaringTreemap};
+use skep_format::acid::{Inserts, KeyMap, Partition};
 use skep_format::batch_bytes;
 use skep_txn::FileKind;
 use skep_types::{Result, RowKey, RowSet, WriteId};
@@ -38,11 +38,22 @@ impl Source {
         }
     }
 
+    /// How many rows it has, dead ones included.
+    pub fn row_count(&self) -> u64 {
+        match self {
+            Self::File(file) => file.entry.row_count,
+            Self::Memory(inserts) => inserts.row_count(),
+        }
+    }
+
     /// The least and greatest write id that it can hold.
     pub fn write_ids(&self) -> std::ops::RangeInclusive<WriteId> {
         match self {
             Self::File(file) => file.entry.low..=file.entry.high,
-            Self::Memory(_) => WriteId(0)..=WriteId(i64::MAX),
+            Self::Memory(inserts) => {
+                let write_ids = inserts.keys().ok().and_then(KeyMap::write_ids);
+                write_ids.unwrap_or(WriteId(0)..=WriteId(0))
+            }
         }
     }
 }
@@ -57,6 +68,8 @@ pub struct PartitionView {
     files: Arc<Files>,
     /// For the sources that are committed files, which come first, their places in `files`.
     file_numbers: Vec<usize>,
+    /// For the other sources, what [`Files::dead`] has for those.
+    other_dead: Vec<OnceLock<Arc<RoaringTreemap>>>,
     /// Deletes that are in no file yet.
     recent_deletes: Vec<Arc<RowSet>>,
 }
@@ -80,6 +93,7 @@ impl TableView {
         }
         Ok(Arc::new(PartitionView {
             partition,
+            other_dead: vec![OnceLock::new(); sources.len() - file_numbers.len()],
             sources,
             view: self.clone(),
             files,
@@ -95,39 +109,58 @@ impl PartitionView {
         self.sources[source].inserts(&self.view.store)
     }
 
-    /// A history file both holds rows and deletes them.
-    fn delete_files(&self, wanted: impl Fn(u16) -> bool) -> impl Iterator<Item = &Arc<StoredFile>> {
-        self.files.all.iter().filter(move |file| {
-            matches!(file.entry.kind, FileKind::DeleteDelta(bucket) | FileKind::History(bucket) if wanted(bucket))
+    /// The files that may delete rows of a source. A history file both holds rows and deletes them.
+    fn delete_files(&self, source: usize) -> impl Iterator<Item = &Arc<StoredFile>> {
+        let holder = &self.sources[source];
+        let least = *holder.write_ids().start();
+        self.files.all.iter().filter(move |file| match file.entry.kind {
+            FileKind::DeleteDelta(bucket) | FileKind::History(bucket) => {
+                file.entry.high >= least && holder.may_hold_bucket(bucket)
+            }
+            _ => false,
         })
+    }
+
+    /// False only if this snapshot shows every row of a source.
+    pub(crate) fn may_have_dead(&self, source: usize) -> bool {
+        self.view.hides_writes()
+            || !self.recent_deletes.is_empty()
+            || self.delete_files(source).next().is_some()
+    }
+
+    /// The positions in a source that delete files name, or whose writes this snapshot does not show.
+    fn dead_by_files(&self, source: usize) -> Result<&Arc<RoaringTreemap>> {
+        let (view, holder) = (&self.view, &self.sources[source]);
+        let keys = || self.inserts(source)?.keys();
+        let from_files = || {
+            let mut parts = Vec::new();
+            if view.hides_any(holder.write_ids()) {
+                parts.push(Arc::new(keys()?.positions_where(|write_id, _| !view.shows(write_id))));
+            }
+            for file in self.delete_files(source) {
+                parts.push(match view.hides_any(file.entry.low..=file.entry.high) {
+                    true => {
+                        Arc::new(file.read_deleted_in(holder, &view.store, |id| view.shows(id))?)
+                    }
+                    false => file.deleted_in(holder, &view.store)?,
+                });
+            }
+            Ok(match parts.len() {
+                1 => parts.remove(0),
+                _ => Arc::new(parts.iter().map(|part| &**part).union()),
+            })
+        };
+        match self.file_numbers.get(source) {
+            Some(number) => once(&self.files.dead[*number], from_files),
+            None => once(&self.other_dead[source - self.file_numbers.len()], from_files),
+        }
     }
 
     /// The positions in a source that this snapshot does not show.
     pub fn dead_positions(&self, source: usize) -> Result<Arc<RoaringTreemap>> {
-        let (view, holder) = (&self.view, &self.sources[source]);
-        let keys = || self.inserts(source)?.keys();
-        let from_files = || {
-            let mut dead = RoaringTreemap::new();
-            if view.hides_writes() {
-                dead = keys()?.positions_where(|write_id, _| !view.shows(write_id));
-            }
-            let later = |file: &&Arc<StoredFile>| file.entry.high >= *holder.write_ids().start();
-            for file in self.delete_files(|bucket| holder.may_hold_bucket(bucket)).filter(later) {
-                if view.hides_writes() {
-                    dead |= keys()?
-                        .positions(&deleted_rows(&file.orc(&view.store)?, |id| view.shows(id))?);
-                } else {
-                    dead |= &*file.deleted_in(holder, &view.store)?;
-                }
-            }
-            Ok(Arc::new(dead))
-        };
-        let mut dead = match self.file_numbers.get(source) {
-            Some(number) => once(&self.files.dead[*number], from_files)?.clone(),
-            None => from_files()?,
-        };
+        let mut dead = self.dead_by_files(source)?.clone();
         for deleted in &self.recent_deletes {
-            let positions = keys()?.positions(deleted);
+            let positions = self.inserts(source)?.keys()?.positions(deleted);
             if !positions.is_empty() {
                 *Arc::make_mut(&mut dead) |= positions;
             }
@@ -144,14 +177,16 @@ impl PartitionView {
         Ok((0..self.sources.len()).filter(move |number| may_hold(&self.sources[*number])))
     }
 
-    /// Whether a delete event names `row`. Only for views of the newest version.
-    pub(crate) fn is_deleted(&self, row: RowKey) -> Result<bool> {
-        let bucket = row.bucket.bucket()?;
-        for file in self
-            .delete_files(|other| other == bucket)
-            .filter(|file| file.entry.high >= row.write_id)
-        {
-            if file.deleted(&self.view.store)?.contains(row) {
+    /// Whether a delete event names `row`, which is at `position` of a source. Only for views of the
+    /// newest version.
+    pub(crate) fn is_deleted(&self, row: RowKey, source: usize, position: u64) -> Result<bool> {
+        for file in self.delete_files(source).filter(|file| file.entry.high >= row.write_id) {
+            // Each flush would have the union made again, which a committed file can do without.
+            let dead = match source < self.file_numbers.len() {
+                true => &file.deleted_in(&self.sources[source], &self.view.store)?,
+                false => self.dead_by_files(source)?,
+            };
+            if dead.contains(position) {
                 return Ok(true);
             }
         }
@@ -162,7 +197,7 @@ impl PartitionView {
     pub fn locate(&self, row: RowKey) -> Result<Option<(usize, u64)>> {
         for source in self.sources_for(row)? {
             if let Some(position) = self.inserts(source)?.keys()?.position(row) {
-                return Ok((!self.is_deleted(row)?).then_some((source, position)));
+                return Ok((!self.is_deleted(row, source, position)?).then_some((source, position)));
             }
         }
         Ok(None)
@@ -199,7 +234,7 @@ impl PartitionView {
     }
 
     /// Whether every one of `rows` is live.
-    pub fn has_all(&self, rows: &RowSet) -> Result<bool> {
+    pub(crate) fn has_all(&self, rows: &RowSet) -> Result<bool> {
         /// Up to this many, asking for each costs less than applying all recent deletes.
         const FEW_ROWS: u64 = 1024;
         if rows.len() <= FEW_ROWS {

@@ -1,22 +1,25 @@
 //! Plans a scan: which partitions, which sources, and which of their rows.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{Array, ArrayRef, UInt32Array};
 use arrow::compute::{concat, take};
+use arrow::datatypes::SchemaRef;
+use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 use skep_format::Split;
-use skep_format::acid::{Origin, Partition, RowScan};
-use skep_format::hive::{BucketHash, bucket_numbers};
-use skep_format::index::KeyList;
+use skep_format::acid::{LateRows, Origin, Partition, RowScan};
+use skep_format::hive::{BucketHash, bucket_numbers, partition_name};
 use skep_format::orc::Rows;
-use skep_types::{Column, IndexId, Predicate, Result, Type, WriteId};
+use skep_types::{Column, IndexId, Predicate, Result, Type, Value, WriteId};
 
 use crate::{PartitionView, RowsByPartition, Source, TableView};
 
 /// A filter that lists more keys than this is a scan's work.
 const MAX_LISTED_KEYS: usize = 4096;
+/// Up to this many partitions are asked for by name, which spares reading the list of all.
+const MAX_LISTED_PARTITIONS: usize = 16;
 
 /// A source, by its partition and its number there.
 pub(crate) type Place = (Arc<PartitionView>, usize);
@@ -42,30 +45,51 @@ impl TableView {
         }
         let named = |name: &String| self.partition_named(name).map(Arc::new);
         let partitions = match within {
-            Within::Table => self.partitions()?,
-            Within::Writes(_, names) => names.iter().map(named).collect::<Result<_>>()?,
-            Within::Rows(rows) => rows.keys().map(named).collect::<Result<_>>()?,
+            Within::Table => self.partitions_for(scan)?,
+            Within::Writes(_, names) => {
+                selected(names.iter().map(named).collect::<Result<_>>()?, scan)
+            }
+            Within::Rows(rows) => selected(rows.keys().map(named).collect::<Result<_>>()?, scan),
         };
         let buckets = self.listed_buckets(scan)?;
         let mut sources = Vec::new();
-        for partition in selected(partitions, scan) {
+        for partition in partitions {
             let partition = self.partition(partition)?;
             for (number, source) in partition.sources.iter().enumerate() {
-                if buckets.as_ref().is_none_or(|buckets| {
-                    buckets.iter().any(|bucket| source.may_hold_bucket(*bucket))
-                }) {
+                if source.row_count() > 0
+                    && buckets.as_ref().is_none_or(|buckets| {
+                        buckets.iter().any(|bucket| source.may_hold_bucket(*bucket))
+                    })
+                {
                     sources.push((partition.clone(), number));
                 }
             }
         }
-        let schema = scan.schema();
-        let plan = |(partition, source): Place| match rows_of(&partition, source, within)? {
-            Some(rows) => {
-                scan.plan(&schema, &partition.partition, partition.inserts(source)?, rows)
-            }
-            None => Ok(Vec::new()),
+        let (schema, shared) = (scan.schema(), OnceLock::new());
+        // Where there is nothing to prune, a source that is one split anyway is opened by its reader.
+        let is_deferred = |(partition, source): &Place| {
+            matches!(within, Within::Table)
+                && is_one_split(&partition.sources[*source])
+                && scan.predicate_in(&partition.partition) == Predicate::TRUE
         };
-        Ok(self.pinned(self.map_sources(sources, plan)?.into_iter().flatten().collect()))
+        let deferred: Vec<bool> = sources.iter().map(is_deferred).collect();
+        let eager = sources.iter().zip(&deferred).filter(|(_, deferred)| !**deferred);
+        let eager = eager.map(|(place, _)| place.clone()).collect();
+        let mut planned =
+            self.map_sources(eager, |place| plan(scan, &schema, place, within))?.into_iter();
+        let mut splits = Vec::new();
+        for (place, is_deferred) in sources.into_iter().zip(deferred) {
+            if !is_deferred {
+                splits.extend(planned.next().into_iter().flatten());
+                continue;
+            }
+            let shared = shared.get_or_init(|| Arc::new((scan.clone(), schema.clone()))).clone();
+            splits.push(Split::fallible(place.0.sources[place.1].row_count(), move || {
+                let splits = plan(&shared.0, &shared.1, place, Within::Table)?;
+                Ok(splits.into_iter().flat_map(Split::read))
+            }));
+        }
+        Ok(self.pinned(splits))
     }
 
     /// The splits that give the first `count` rows of a scan. No other file is opened. `None` if that
@@ -75,7 +99,7 @@ impl TableView {
         if scan.filter_columns.iter().any(|column| matches!(column.origin, Origin::Stored(..))) {
             return Ok(None);
         }
-        for partition in self.partitions()? {
+        for partition in self.partitions_for(scan)? {
             match scan.predicate_in(&partition) {
                 _ if count == 0 => break,
                 Predicate::Always(true) => {}
@@ -107,9 +131,38 @@ impl TableView {
         Ok(Some(self.pinned(splits)))
     }
 
-    /// The partitions in which the scan's filter may select rows.
+    /// The partitions in which the scan's filter may select rows, by name.
     pub(crate) fn partitions_for(&self, scan: &RowScan) -> Result<Vec<Arc<Partition>>> {
-        Ok(selected(self.partitions()?, scan))
+        let candidates = match self.listed_partitions(scan)? {
+            Some(listed) => listed,
+            None => self.partitions_passing(&scan.predicate)?,
+        };
+        Ok(selected(candidates, scan))
+    }
+
+    /// The partitions whose values the filter lists, if it lists few.
+    fn listed_partitions(&self, scan: &RowScan) -> Result<Option<Vec<Arc<Partition>>>> {
+        let columns = self.entry.definition.partition_columns();
+        // Another writer may have named the partitions of a plain table.
+        if columns.is_empty() || has_float(&columns) || !self.entry.definition.is_transactional() {
+            return Ok(None);
+        }
+        let listed = listed_combinations(&scan.predicate, &columns)?;
+        let Some(listed) = listed.filter(|listed| listed[0].len() <= MAX_LISTED_PARTITIONS) else {
+            return Ok(None);
+        };
+        let (fields, mut names) = (self.partition_fields(), BTreeSet::new());
+        for row in 0..listed[0].len() {
+            let values = listed.iter().map(|values| Value::from_array(values, row));
+            names.insert(partition_name(&fields, &values.collect::<Result<Vec<_>>>()?)?);
+        }
+        let mut partitions = Vec::new();
+        for name in names {
+            if self.has_partition(&name)? {
+                partitions.push(Arc::new(self.partition_named(&name)?));
+            }
+        }
+        Ok(Some(partitions))
     }
 
     /// Does `work` for each source, on the pool if there are files to open.
@@ -153,9 +206,7 @@ impl TableView {
             // Rows with a NULL in the key are in no run.
             if index.id == IndexId::PRIMARY || columns.iter().all(|column| column.null_count() == 0)
             {
-                return self
-                    .splits_of_hits(scan, &self.find(index, &KeyList::of(&columns)?)?)
-                    .map(Some);
+                return self.splits_of_keys(scan, index, &columns).map(Some);
             }
         }
         Ok(None)
@@ -168,10 +219,8 @@ impl TableView {
             return Ok(None);
         };
         let columns = definition.columns_by_id(&bucketing.columns);
-        // 0.0 and -0.0 are equal, but Hive hashes them apart.
-        let has_float =
-            columns.iter().any(|column| matches!(column.data_type, Type::Float | Type::Double));
-        let Some(values) = listed_combinations(&scan.predicate, &columns)?.filter(|_| !has_float)
+        let Some(values) =
+            listed_combinations(&scan.predicate, &columns)?.filter(|_| !has_float(&columns))
         else {
             return Ok(None);
         };
@@ -189,16 +238,47 @@ fn selected(mut partitions: Vec<Arc<Partition>>, scan: &RowScan) -> Vec<Arc<Part
     partitions
 }
 
-fn rows_of(partition: &PartitionView, source: usize, within: Within<'_>) -> Result<Option<Rows>> {
+/// 0.0 and -0.0 are equal, but Hive hashes and names them apart.
+fn has_float(columns: &[&Column]) -> bool {
+    columns.iter().any(|column| matches!(column.data_type, Type::Float | Type::Double))
+}
+
+fn is_one_split(source: &Source) -> bool {
+    match source {
+        Source::File(file) => file.entry.row_count <= 1 << 16 && file.entry.size_bytes <= 2 << 20,
+        Source::Memory(_) => true,
+    }
+}
+
+/// The live rows of a source, which the first split to need them works out for all.
+fn live_rows((partition, source): Place) -> LateRows {
+    let known = Mutex::new(None);
+    Arc::new(move || {
+        let mut known = known.lock();
+        let dead = known.take().map_or_else(|| partition.dead_positions(source), Ok)?;
+        let dead: &Arc<_> = known.insert(dead);
+        Ok(if dead.is_empty() { Rows::All } else { Rows::Except(dead.clone()) })
+    })
+}
+
+fn plan(
+    scan: &RowScan,
+    schema: &SchemaRef,
+    place: Place,
+    within: Within<'_>,
+) -> Result<Vec<Split>> {
+    let (partition, source) = (&place.0, place.1);
+    let plan = |rows| scan.plan(schema, &partition.partition, partition.inserts(source)?, rows);
     let only = match within {
-        Within::Table => {
-            let dead = partition.dead_positions(source)?;
-            return Ok(Some(if dead.is_empty() { Rows::All } else { Rows::Except(dead) }));
+        Within::Table if partition.may_have_dead(source) => {
+            let rows = live_rows(place.clone());
+            return scan.plan_late(schema, &partition.partition, partition.inserts(source)?, rows);
         }
+        Within::Table => return plan(Rows::All),
         Within::Writes(write_ids, _)
             if write_ids.range(partition.sources[source].write_ids()).next().is_none() =>
         {
-            return Ok(None);
+            return Ok(Vec::new());
         }
         Within::Writes(write_ids, _) => {
             let written = partition
@@ -209,7 +289,7 @@ fn rows_of(partition: &PartitionView, source: usize, within: Within<'_>) -> Resu
         }
         Within::Rows(rows) => partition.live_positions(source, &rows[&partition.partition.name])?,
     };
-    Ok((!only.is_empty()).then(|| Rows::Only(Arc::new(only))))
+    if only.is_empty() { Ok(Vec::new()) } else { plan(Rows::Only(Arc::new(only))) }
 }
 
 /// Every combination of the values that `predicate` lists for `columns`, if there are few.

@@ -1,8 +1,9 @@
 //! What every table of one open warehouse shares.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use skep_format::Pool;
@@ -33,6 +34,9 @@ pub struct Store {
     pub memory_limit: usize,
     pub(crate) orc_cache: Arc<orc::Cache>,
     tables: Mutex<HashMap<TableId, Arc<TableCache>>>,
+    /// Counts the views that were opened.
+    tick: AtomicU64,
+    next_trim: AtomicU64,
 }
 
 impl Store {
@@ -55,6 +59,8 @@ impl Store {
             memory_limit,
             orc_cache,
             tables: Mutex::default(),
+            tick: AtomicU64::new(0),
+            next_trim: AtomicU64::new(0),
         }
     }
 
@@ -73,7 +79,44 @@ impl Store {
         RunBuilder::new(self.write_budget() / 2, pool.clone(), Arc::new(scratch))
     }
 
+    pub(crate) fn tick(&self) -> u64 {
+        self.tick.load(Relaxed)
+    }
+
+    /// Keeps what was read of files (tails, row keys, deletes and index pages) within a quarter of the
+    /// memory limit, by letting go of the least recently used.
+    fn trim(&self) {
+        /// Each view pays for looking at this many files.
+        const FILES_PER_VIEW: usize = 4;
+        let (caches, mut files): (Vec<_>, _) =
+            (self.tables.lock().values().cloned().collect(), Vec::new());
+        for cache in &caches {
+            cache.visit_files(|file| {
+                files.push((file.last_used(), file.memory_bytes(), file.clone()))
+            });
+        }
+        self.next_trim
+            .store(self.tick() + ((caches.len() + files.len()) / FILES_PER_VIEW) as u64, Relaxed);
+        let (mut bytes, budget) =
+            (files.iter().map(|(_, bytes, _)| bytes).sum::<usize>(), self.memory_limit / 4);
+        if bytes <= budget {
+            return;
+        }
+        files.sort_by_key(|(last_used, _, file)| (*last_used, file.entry.id));
+        let mut stale = HashSet::new();
+        for (_, file_bytes, file) in files.iter().filter(|(_, bytes, _)| *bytes > 0) {
+            if bytes > budget / 4 * 3 {
+                bytes -= file_bytes;
+                stale.insert(file.entry.id);
+            }
+        }
+        caches.iter().for_each(|cache| cache.shed(|file| stale.contains(&file.entry.id)));
+    }
+
     pub(crate) fn cache(&self, table: TableId) -> Arc<TableCache> {
+        if self.tick.fetch_add(1, Relaxed) >= self.next_trim.load(Relaxed) {
+            self.trim();
+        }
         let mut tables = self.tables.lock();
         if tables.len() >= MAX_CACHED_TABLES && !tables.contains_key(&table) {
             tables.clear();

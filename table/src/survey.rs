@@ -104,10 +104,7 @@ impl TableView {
 }
 
 fn row_count((partition, source): &Place) -> u64 {
-    match &partition.sources[*source] {
-        Source::File(file) => file.entry.row_count,
-        Source::Memory(inserts) => inserts.row_count(),
-    }
+    partition.sources[*source].row_count()
 }
 
 /// The bounds of a column in one source, and whether they are attained.

@@ -1,6 +1,7 @@
 //! A table as one snapshot sees it.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
@@ -8,12 +9,19 @@ use skep_format::acid::{Origin, Partition};
 use skep_format::hive::partition_values;
 use skep_format::index::Run;
 use skep_txn::{FileKind, Pin, TableEntry, TableHead};
-use skep_types::{Error, Field, IndexId, Predicate, Result, Revision, Version, WriteId};
+use skep_types::{
+    Error, Field, Index, IndexId, Predicate, Result, Revision, RowSet, Version, WriteId,
+};
 
 use crate::cache::{Files, TableCache};
+use crate::outline::Outline;
 use crate::overlay::Overlay;
 use crate::stored_file::once;
 use crate::{OwnWrites, Store, StoredFile, scan_of};
+
+/// Past these, a lookup decodes every inline commit.
+const MAX_NARROWING_KEYS: usize = 4096;
+const MAX_NARROWED_WRITES: usize = 64;
 
 /// A table at a pin, under a transaction's own writes. Only what is used is read from the catalog.
 #[derive(Clone)]
@@ -35,7 +43,15 @@ struct Committed {
     cache: Arc<TableCache>,
     /// Write ids that the pin's files hold, but that were committed after its version.
     hidden: BTreeSet<WriteId>,
+    outline: OnceLock<Arc<Outline>>,
+    /// The inline commits. In a view [for some keys](TableView::for_keys), only some have their rows.
     inline: OnceLock<Arc<Overlay>>,
+}
+
+impl Committed {
+    fn new(head: TableHead, cache: Arc<TableCache>, hidden: BTreeSet<WriteId>) -> Arc<Self> {
+        Arc::new(Self { head, cache, hidden, outline: OnceLock::new(), inline: OnceLock::new() })
+    }
 }
 
 /// How large a table is.
@@ -62,7 +78,7 @@ impl TableView {
         } else {
             (store.cache(entry.id), BTreeSet::new())
         };
-        let committed = Arc::new(Committed { head, cache, hidden, inline: OnceLock::new() });
+        let committed = Committed::new(head, cache, hidden);
         Ok(Self { store, pin, entry, own: Arc::default(), committed })
     }
 
@@ -72,9 +88,59 @@ impl TableView {
         let mut committed = self.committed.clone();
         if !Arc::ptr_eq(&entry.definition, &self.entry.definition) {
             // Inline commits are indexed as the definition says, so they are read again.
-            committed = Arc::new(Committed { inline: OnceLock::new(), ..(*committed).clone() });
+            committed =
+                Committed::new(committed.head, committed.cache.clone(), committed.hidden.clone());
         }
         Self { store: self.store.clone(), pin: self.pin.clone(), entry, own, committed }
+    }
+
+    /// A view that is good only for finding the keys of `index` that have these hashes. It decodes
+    /// no inline commit that it need not.
+    pub fn for_keys(
+        &self,
+        index: &Index,
+        hashes: impl ExactSizeIterator<Item = u64>,
+    ) -> Result<Self> {
+        match index.id == IndexId::PRIMARY && hashes.len() <= MAX_NARROWING_KEYS {
+            true => self.for_writes(|outline| outline.writes_of_keys(hashes)),
+            false => Ok(self.clone()),
+        }
+    }
+
+    /// A view that is good only for the rows of the write ids that `pick` gives, and of files.
+    pub(crate) fn for_writes(
+        &self,
+        pick: impl FnOnce(&Outline) -> BTreeSet<WriteId>,
+    ) -> Result<Self> {
+        let Committed { cache, head, inline, .. } = &*self.committed;
+        if inline.get().is_some() {
+            return Ok(self.clone());
+        }
+        let outline = self.outline()?;
+        let writes = pick(outline);
+        // What is decoded for all views is kept, so that is the better deal unless it is far more.
+        let most = if writes.len() > MAX_NARROWED_WRITES { usize::MAX } else { 2 * writes.len() };
+        if !writes.is_empty()
+            && outline.entries_from(cache.first_undecoded(self, *head)).nth(most).is_none()
+        {
+            return Ok(self.clone());
+        }
+        let inline = outline.overlay_of(self, &writes)?.into();
+        Ok(Self {
+            committed: Arc::new(Committed { inline, ..(*self.committed).clone() }),
+            ..self.clone()
+        })
+    }
+
+    /// Whether every one of `rows` is live in the partition called `name`.
+    pub fn has_all(&self, name: &str, rows: &RowSet) -> Result<bool> {
+        let inline_among = |outline: &Outline| {
+            let write_ids = rows.groups().map(|(write_id, ..)| write_id);
+            write_ids.filter(|id| outline.entries_of(*id).next().is_some()).collect()
+        };
+        self.for_writes(inline_among)?
+            .partition(Arc::new(self.partition_named(name)?))?
+            .has_all(rows)
     }
 
     /// No commit after this version, up to the pin's, changed the table.
@@ -107,11 +173,17 @@ impl TableView {
 
     /// Its partitions, by name. A table that is not partitioned has one.
     pub fn partitions(&self) -> Result<Vec<Arc<Partition>>> {
+        self.partitions_passing(&Predicate::TRUE)
+    }
+
+    /// Its partitions, less some of those that a bound predicate rules out.
+    pub(crate) fn partitions_passing(&self, predicate: &Predicate) -> Result<Vec<Arc<Partition>>> {
         if self.entry.definition.partition_by.is_empty() {
             return Ok(vec![Arc::default()]);
         }
         let (added, dropped) = (&self.own.added_partitions, &self.own.dropped_partitions);
-        let mut partitions = self.committed.cache.partitions(self, self.committed.head)?.to_vec();
+        let mut partitions =
+            self.committed.cache.partitions(self, self.committed.head)?.passing(predicate)?;
         if !(added.is_empty() && dropped.is_empty()) {
             partitions.retain(|partition| {
                 !added.contains(&partition.name) && !dropped.contains(&partition.name)
@@ -128,7 +200,7 @@ impl TableView {
     pub fn partitions_matching(&self, condition: &Predicate) -> Result<Vec<String>> {
         let selects = self.partition_test(condition)?;
         Ok(self
-            .partitions()?
+            .partitions_for(&scan_of(&self.entry.definition, [], condition)?)?
             .iter()
             .filter(|partition| selects(partition))
             .map(|partition| partition.name.clone())
@@ -178,6 +250,10 @@ impl TableView {
         !self.committed.hidden.is_empty()
     }
 
+    pub(crate) fn hides_any(&self, write_ids: RangeInclusive<WriteId>) -> bool {
+        self.committed.hidden.range(write_ids).next().is_some()
+    }
+
     /// The committed files of a partition, or the index runs, unless the transaction overwrote them.
     pub(crate) fn files(&self, partition: Option<&str>) -> Result<Arc<Files>> {
         let overwritten = &self.own.overwritten;
@@ -194,7 +270,12 @@ impl TableView {
 
     pub(crate) fn inline(&self) -> Result<&Overlay> {
         let Committed { cache, head, inline, .. } = &*self.committed;
-        once(inline, || cache.inline(self, *head)).map(|overlay| &**overlay)
+        once(inline, || cache.overlay(self, *head)).map(|overlay| &**overlay)
+    }
+
+    pub(crate) fn outline(&self) -> Result<&Outline> {
+        let Committed { cache, head, outline, .. } = &*self.committed;
+        once(outline, || cache.outline(self, *head)).map(|outline| &**outline)
     }
 
     /// The committed files and the transaction's own, of a partition or of the indexes.

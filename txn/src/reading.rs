@@ -137,6 +137,22 @@ impl Catalog {
         self.0.connections.read(|sql| sql.values(query, (pin.version().0, table.0)))
     }
 
+    /// Whether a table has the partitions that it had at an `earlier` version, which were `count`.
+    pub fn has_same_partitions(
+        &self,
+        pin: &Pin,
+        table: TableId,
+        earlier: Version,
+        count: usize,
+    ) -> Result<bool> {
+        let query =
+            "SELECT count(*) = ?3 AND coalesce(max(added), 0) <= ?4 AND ?4 <= ?1 FROM partitions
+                     WHERE table_id = ?2 AND added <= ?1 AND removed > ?1";
+        self.0
+            .connections
+            .read(|sql| sql.value(query, (pin.version().0, table.0, count, earlier.0)))
+    }
+
     /// Whether a partitioned table has this partition.
     pub fn has_partition(&self, pin: &Pin, table: TableId, name: &str) -> Result<bool> {
         let query = "SELECT 1 FROM partitions WHERE table_id = ?2 AND name = ?3 AND added <= ?1 AND removed > ?1";

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use skep_format::acid::{InlinePayload, Partition, read_delete_events};
+use skep_format::acid::{Partition, read_delete_events};
 use skep_table::{MemoryWrite, Source, StoredFile, TableView};
 use skep_txn::{Change, FileKind, Pin, WriteCounts};
 use skep_types::{Result, Revision, RowKey, RowSet, Version, WriteId};
@@ -73,14 +73,8 @@ impl Events {
         let mut inline = BTreeMap::<String, Vec<MemoryWrite>>::new();
         if let Some(least) = reading.write_ids.first() {
             for entry in catalog.inline(pin, table, Revision(0))? {
-                let (name, payload) =
-                    (entry.events.partition, InlinePayload::decode(&entry.events.bytes)?);
-                let write = MemoryWrite {
-                    partition: name.as_str().into(),
-                    write_id: entry.write_id,
-                    payload,
-                };
-                inline.entry(name).or_default().push(write);
+                let write = MemoryWrite::decode(&entry)?;
+                inline.entry(entry.events.partition).or_default().push(write);
             }
             let in_files = catalog.partitions_written_since(pin, table, *least)?;
             for name in in_files.into_iter().chain(overwritten.iter().map(|name| name.to_string()))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use skep_compaction::Activity;
-use skep_format::acid::InlinePayload;
+use skep_format::acid::{InlinePayload, KeyHashes};
 use skep_table::paths::Maker;
 use skep_table::{Output, RowsByPartition};
 use skep_txn::{
@@ -195,6 +195,11 @@ fn table_commit(work: &TableWork, registration: &mut Registration) -> Result<Tab
 
     let mut key_hashes = work.key_hashes.clone().unwrap_or_default();
     key_hashes.sort_unstable();
+    // Rows that were written before the key was defined have no hashes.
+    let primary =
+        entry.definition.primary_key().filter(|_| work.key_hashes.is_some() && !work.redefined);
+    let mut listed = primary
+        .map(|primary| KeyHashes { columns: primary.columns.clone(), hashes: key_hashes.clone() });
     let mut updates = work.updates.clone();
     for rows in updates.after.values_mut() {
         for (_, bucket, row_ids) in rows.split_off(skep_table::PROVISIONAL_WRITE_IDS).groups() {
@@ -221,7 +226,10 @@ fn table_commit(work: &TableWork, registration: &mut Registration) -> Result<Tab
         superseded_files: own.superseded_files().to_vec(),
         inline: payloads
             .into_iter()
-            .map(|(partition, payload)| inline_events(partition, &payload))
+            .map(|(partition, payload)| {
+                let keys = listed.take_if(|_| payload.rows.is_some());
+                inline_events(partition, &payload, keys.as_ref())
+            })
             .collect::<Result<_>>()?,
         tombstones: work.tombstones.clone(),
         added_partitions: own.added_partitions.iter().cloned().collect(),
@@ -231,13 +239,17 @@ fn table_commit(work: &TableWork, registration: &mut Registration) -> Result<Tab
     })
 }
 
-fn inline_events(partition: String, payload: &InlinePayload) -> Result<InlineEvents> {
+fn inline_events(
+    partition: String,
+    payload: &InlinePayload,
+    keys: Option<&KeyHashes>,
+) -> Result<InlineEvents> {
     let inserted = payload.buckets.iter().map(|(_, count)| count).sum();
     Ok(InlineEvents {
         partition,
         inserted,
         deleted: payload.deleted.len(),
-        bytes: payload.encode()?,
+        bytes: payload.encode(keys)?,
     })
 }
 

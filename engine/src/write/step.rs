@@ -130,7 +130,7 @@ impl TableWork {
     pub(super) fn apply(&mut self, step: Finished, keys: Keys) -> Result<WriteCounts> {
         let Finished { written, changes } = step;
         let counts = changes.counts;
-        self.delete(changes)?;
+        self.delete(changes, keys)?;
         let primary = self
             .view
             .entry
@@ -138,19 +138,24 @@ impl TableWork {
             .primary_key()
             .filter(|_| keys == Keys::Unchecked && !written.partitions.is_empty())
             .cloned();
+        let before = match (&primary, &written.key_hashes) {
+            (Some(primary), Some(hashes)) => self.view.for_keys(primary, hashes.iter().copied())?,
+            _ => self.view.clone(),
+        };
         let mut checked = primary
             .as_ref()
-            .map(|primary| self.view.runs(primary.id))
+            .map(|primary| before.runs(primary.id))
             .transpose()?
             .unwrap_or_default();
         self.note_keys(written.key_hashes.as_deref());
         let may_repeat = written.may_repeat_a_key;
         let new_runs = self.add(written)?;
+        let after = before.with_own(self.view.entry.clone(), self.view.own.clone());
         for run in new_runs {
             if let Some(primary) = &primary
-                && let Some(hit) = self.view.find_duplicate(primary, &checked, &run, may_repeat)?
+                && let Some(hit) = after.find_duplicate(primary, &checked, &run, may_repeat)?
             {
-                return Err(duplicate_key(&self.view, primary, hit)?);
+                return Err(duplicate_key(&after, primary, hit)?);
             }
             checked.push(run);
         }
@@ -183,7 +188,11 @@ impl TableWork {
         self.own_mut().add(&view, written.rows)
     }
 
-    fn delete(&mut self, Changes { counts, mut deleted, replaced }: Changes) -> Result<()> {
+    fn delete(
+        &mut self,
+        Changes { counts, mut deleted, replaced }: Changes,
+        keys: Keys,
+    ) -> Result<()> {
         // The old image of an update that is deleted again cannot be told from the others.
         let was_updated = |(partition, rows): (&String, &RowSet)| {
             self.updates.after.get(partition).is_some_and(|after| after.intersects(rows))
@@ -207,12 +216,8 @@ impl TableWork {
                 "one row of `{name}` would be changed more than once; make the source match each row at most once"
             )));
         }
-        for (partition, rows) in &deleted {
-            if !self
-                .view
-                .partition(Arc::new(self.view.partition_named(partition)?))?
-                .has_all(rows)?
-            {
+        for (partition, rows) in deleted.iter().filter(|_| keys == Keys::Unchecked) {
+            if !self.view.has_all(partition, rows)? {
                 return Err(Error::invalid(format!(
                     "a row id names no live row of `{name}`; take row ids from this transaction, after its last write"
                 )));

@@ -114,6 +114,13 @@ impl Inserts {
         }
     }
 
+    /// About how much memory it holds, besides any rows.
+    pub fn memory_bytes(&self) -> usize {
+        /// A file's tail has a type and statistics for each.
+        const FIELD_BYTES: usize = 512;
+        (self.fields.len() + ROW) * FIELD_BYTES + self.keys.get().map_or(0, KeyMap::memory_bytes)
+    }
+
     /// The rows' keys. They are read on first use, from the statistics alone where those suffice.
     pub fn keys(&self) -> Result<&KeyMap> {
         match (self.keys.get(), &self.holder) {
@@ -139,6 +146,7 @@ fn read_keys(file: &Arc<OrcFile>) -> Result<KeyMap> {
         let columns = KeyColumns::from_columns(batch?.columns());
         keys.push_all(&columns.ok_or_else(|| Error::corrupt("an event has no row key"))?)?;
     }
+    keys.shrink_to_fit();
     Ok(keys)
 }
 

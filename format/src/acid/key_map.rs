@@ -1,6 +1,6 @@
 //! Where each row key lies among a file's events.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use roaring::RoaringTreemap;
 use skep_types::{BucketField, Error, Result, RowKey, RowSet, WriteId};
@@ -56,6 +56,12 @@ impl KeyMap {
         keys.stretches().try_for_each(|(first, count)| self.push(first, count))
     }
 
+    /// Gives up the room for more keys.
+    pub fn shrink_to_fit(&mut self) {
+        self.groups.shrink_to_fit();
+        self.runs.shrink_to_fit();
+    }
+
     /// How many keys there are.
     pub fn row_count(&self) -> u64 {
         self.row_count
@@ -63,7 +69,7 @@ impl KeyMap {
 
     /// About how much memory it holds.
     pub fn memory_bytes(&self) -> usize {
-        size_of_val(&self.groups[..]) + size_of_val(&self.runs[..])
+        self.groups.capacity() * size_of::<Group>() + self.runs.capacity() * size_of::<Run>()
     }
 
     /// Each stretch of consecutive keys, as its first key and its length.
@@ -130,6 +136,34 @@ impl KeyMap {
                 Some(row_ids.iter().filter_map(move |row_id| self.seek(&mut runs, row_id).ok()))
             });
         RoaringTreemap::from_sorted_iter(found.flatten()).expect("positions ascend with keys")
+    }
+
+    /// The positions of those keys of `other` that are here.
+    pub fn positions_of(&self, other: &Self) -> RoaringTreemap {
+        let (mut positions, mut ours, mut theirs) = (Vec::new(), 0, 0);
+        while let Some((own, group)) = self.groups.get(ours).zip(other.groups.get(theirs)) {
+            if own.id < group.id {
+                ours += gallop(&self.groups[ours..], |own| own.id < group.id);
+            } else if group.id < own.id {
+                theirs += gallop(&other.groups[theirs..], |group| group.id < own.id);
+            } else {
+                let mut runs = self.runs_of(ours);
+                for run in other.runs_of(theirs) {
+                    let Run { first_row_id, first_position } = other.runs[run];
+                    let end = first_row_id + (other.start_of(run + 1) - first_position);
+                    let mut bound = |row_id| self.seek(&mut runs, row_id).unwrap_or_else(|at| at);
+                    positions.push(bound(first_row_id)..bound(end));
+                }
+                (ours, theirs) = (ours + 1, theirs + 1);
+            }
+        }
+        RoaringTreemap::from_sorted_iter(positions.into_iter().flatten())
+            .expect("positions ascend with keys")
+    }
+
+    /// The least and greatest write id of its keys.
+    pub fn write_ids(&self) -> Option<RangeInclusive<WriteId>> {
+        Some(self.groups.first()?.id.0..=self.groups.last()?.id.0)
     }
 
     /// The positions of every write and bucket that `wanted` picks.
@@ -212,6 +246,11 @@ mod tests {
                 .iter()
                 .eq(present.iter().copied().filter(|key| thirds.contains(*key)))
         );
+        for wanted in [thirds, (0..450).filter(|n| n % 9 < 5 && n / 100 != 1).map(key).collect()] {
+            let mut other = KeyMap::default();
+            other.push_all(&wanted.iter().collect()).unwrap();
+            assert_eq!(map.positions_of(&other), map.positions(&wanted));
+        }
         assert_eq!(map.stretches().map(|(_, count)| count).sum::<u64>(), present.len() as u64);
         assert!(map.push(present[5], 1).is_err());
     }

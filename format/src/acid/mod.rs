@@ -14,13 +14,13 @@ mod row_ids;
 mod scan;
 mod writer;
 
-pub use deletes::{deleted_rows, divide_by_deletes, read_delete_events};
+pub use deletes::{deleted_keys, deleted_rows, divide_by_deletes, read_delete_events};
 pub use foreign::unseen_events;
-pub use inline::InlinePayload;
+pub use inline::{InlinePayload, KeyHashes};
 pub use inserts::Inserts;
 pub use key_map::KeyMap;
 pub use row_ids::{KeyColumns, ROW_ID, ROW_PARTITION, row_id_fields};
-pub use scan::{Origin, Partition, RowScan, ScanColumn};
+pub use scan::{LateRows, Origin, Partition, RowScan, ScanColumn};
 use skep_types::{Field, Type, same_name};
 pub use writer::EventWriter;
 

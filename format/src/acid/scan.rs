@@ -15,8 +15,11 @@ use skep_types::{Field, Predicate, Result, Type, Value, arrow_schema, conform, s
 use super::inserts::Holder;
 use super::later_fields::without_later_fields;
 use super::{Inserts, row_id_fields};
-use crate::orc::{Read, ReadCounters, Rows};
+use crate::orc::{self, Read, ReadCounters, Rows};
 use crate::{Split, batch_of};
+
+/// Gives the rows that a scan considers. Each of its splits asks.
+pub type LateRows = Arc<dyn Fn() -> Result<Rows> + Send + Sync>;
 
 /// A partition of a table. A table that is not partitioned has one, with no name and no values.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -108,6 +111,28 @@ impl RowScan {
         inserts: &Arc<Inserts>,
         rows: Rows,
     ) -> Result<Vec<Split>> {
+        self.plan_rows(schema, partition, inserts, rows, None)
+    }
+
+    /// [`plan`](Self::plan), for rows that are worked out only once a split is read.
+    pub fn plan_late(
+        &self,
+        schema: &SchemaRef,
+        partition: &Partition,
+        inserts: &Arc<Inserts>,
+        rows: LateRows,
+    ) -> Result<Vec<Split>> {
+        self.plan_rows(schema, partition, inserts, Rows::All, Some(rows))
+    }
+
+    fn plan_rows(
+        &self,
+        schema: &SchemaRef,
+        partition: &Partition,
+        inserts: &Arc<Inserts>,
+        rows: Rows,
+        late: Option<LateRows>,
+    ) -> Result<Vec<Split>> {
         let stored = inserts.fields();
         let predicate = self.predicate_of(partition, stored);
         let nothing_wanted = matches!(&rows, Rows::Only(positions) if positions.is_empty());
@@ -138,8 +163,12 @@ impl RowScan {
                     counters: self.counters.clone(),
                 })?;
                 let assembled = splits.into_iter().map(|split| {
-                    let assembly = assembly.clone();
-                    Split::new(split.row_count(), || split.read())
+                    let (assembly, late) = (assembly.clone(), late.clone());
+                    let start = move |split: orc::Split| match late {
+                        Some(rows) => Ok(split.narrowed(rows()?).read()),
+                        None => Ok(split.read()),
+                    };
+                    Split::fallible(split.row_count(), || start(split))
                         .map(move |batch| assembly.finish(&batch))
                 });
                 Ok(assembled.collect())
@@ -147,9 +176,10 @@ impl RowScan {
             Holder::Memory(batch) => {
                 let (batch, positions) = (batch.project(&columns)?, self.row_ids);
                 let read = move || {
-                    [select(&batch, &rows, positions).and_then(|batch| assembly.finish(&batch))]
+                    let rows = late.map_or(Ok(rows), |rows| rows())?;
+                    Ok([assembly.finish(&select(&batch, &rows, positions)?)])
                 };
-                Ok(vec![Split::new(inserts.row_count(), read)])
+                Ok(vec![Split::fallible(inserts.row_count(), read)])
             }
         }
     }

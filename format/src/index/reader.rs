@@ -70,6 +70,12 @@ impl Run {
         self.file.size_bytes()
     }
 
+    /// About how much memory the pages that it keeps take.
+    pub fn memory_bytes(&self) -> usize {
+        const PAGE_BYTES: usize = 4200;
+        self.pages.lock().len() * PAGE_BYTES
+    }
+
     /// The partitions that its locations number.
     pub fn partitions(&self) -> &[Arc<str>] {
         &self.trailer.partitions

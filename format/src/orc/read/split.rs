@@ -9,6 +9,7 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringArr
 use foldhash::HashMap;
 use skep_types::{Error, Result, Type};
 
+use super::Rows;
 use super::column::{Decoder, Selection};
 use super::cursor::Cursor;
 use super::piece::{Piece, kept, narrow, piece_of, positions};
@@ -34,6 +35,8 @@ pub struct Split {
     pub(super) row_count: u64,
     /// False if statistics show that the predicate holds for every row.
     needs_testing: bool,
+    /// The rows to consider, if they were not known when it was planned.
+    rows: Option<Rows>,
 }
 
 impl Split {
@@ -45,6 +48,7 @@ impl Split {
             groups: VecDeque::new(),
             row_count: 0,
             needs_testing: false,
+            rows: None,
         }
     }
 
@@ -57,6 +61,13 @@ impl Split {
     /// The most rows that it can give.
     pub fn row_count(&self) -> u64 {
         self.row_count
+    }
+
+    /// Makes a split that was planned for all rows consider only `rows`.
+    #[must_use]
+    pub fn narrowed(self, rows: Rows) -> Self {
+        debug_assert!(matches!(self.plan.read.rows, Rows::All));
+        Self { rows: Some(rows), ..self }
     }
 
     /// Drops the row groups that a predicate has come to rule out since they were planned.
@@ -159,11 +170,12 @@ impl Iterator for Reader {
 impl Reader {
     /// The next rows that the read considers: at most `batch_rows` of them.
     fn take_pieces(&mut self) -> Vec<Piece> {
-        let Split { plan, groups, first_row, .. } = &mut self.split;
+        let Split { plan, groups, first_row, rows: narrowed, .. } = &mut self.split;
+        let wanted = narrowed.as_ref().unwrap_or(&plan.read.rows);
         let (mut pieces, mut room) = (Vec::new(), self.batch_rows);
         while let Some(group) = groups.front_mut() {
             let rows = group.start..group.end.min(group.start + self.batch_rows as u64);
-            let piece = piece_of(&plan.read.rows, *first_row, rows.clone());
+            let piece = piece_of(wanted, *first_row, rows.clone());
             let Some(left) = room.checked_sub(piece.as_ref().map_or(0, |piece| piece.span.kept()))
             else {
                 break;
