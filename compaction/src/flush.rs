@@ -78,7 +78,7 @@ fn write(
         let partition: Arc<str> = span.partition.as_str().into();
         let (mut writes, mut buckets) = (Vec::new(), BTreeMap::<u16, Bucket>::new());
         for entry in entries {
-            let write = MemoryWrite::decode(entry)?;
+            let write = MemoryWrite::decode(entry, &rewriter.view.store)?;
             let MemoryWrite { write_id, payload, .. } = &write;
             for key in payload.deleted.iter() {
                 buckets

@@ -44,6 +44,8 @@ pub struct Metrics {
     pub files_created: u64,
     /// Syncs of files, of directories and of catalog transactions.
     pub syncs: u64,
+    /// Small commits whose rows were decoded from the catalog, once for each partition.
+    pub commits_decoded: u64,
 }
 
 impl Warehouse {
@@ -149,6 +151,7 @@ impl Warehouse {
             files_opened: io.files_opened,
             files_created: io.files_created,
             syncs: io.syncs + self.0.store.catalog.syncs(),
+            commits_decoded: self.0.store.inline_decoded(),
         }
     }
 

@@ -185,8 +185,10 @@ impl TableCache {
     /// Every inline commit, decoded.
     pub fn overlay(&self, view: &TableView, head: TableHead) -> Result<Arc<Overlay>> {
         let decoded = self.overlay.get(view, head, |(next, overlay), _| {
-            let writes =
-                view.outline()?.entries_from(*next).map(|entry| MemoryWrite::decode(entry));
+            let writes = view
+                .outline()?
+                .entries_from(*next)
+                .map(|entry| MemoryWrite::decode(entry, &view.store));
             let writes = writes.collect::<Result<Vec<_>>>()?;
             *next = writes.last().map_or(*next, |last| WriteId(last.write_id.0 + 1));
             Arc::make_mut(overlay).extend(view, writes).map(drop)

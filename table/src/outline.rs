@@ -105,8 +105,10 @@ impl Outline {
     pub fn overlay_of(&self, view: &TableView, writes: &BTreeSet<WriteId>) -> Result<Arc<Overlay>> {
         let mut overlay = self.deletes.clone();
         let entries = writes.iter().flat_map(|write_id| self.entries_of(*write_id));
-        let mut decoded =
-            entries.map(|entry| MemoryWrite::decode(entry)).collect::<Result<Vec<_>>>()?;
+        let entries = entries.filter(|entry| entry.events.inserted > 0);
+        let mut decoded = entries
+            .map(|entry| MemoryWrite::decode(entry, &view.store))
+            .collect::<Result<Vec<_>>>()?;
         if !decoded.is_empty() {
             decoded.iter_mut().for_each(|write| write.payload.deleted = Default::default());
             Arc::make_mut(&mut overlay).extend(view, decoded)?;

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
@@ -16,7 +17,7 @@ use skep_storage::{MemoryFile, WriteFile};
 use skep_txn::InlineEntry;
 use skep_types::{IndexId, Result, RowSet, WriteId};
 
-use crate::TableView;
+use crate::{Store, TableView};
 
 /// This many pieces of one tier become one of the next.
 const FAN_IN: usize = 4;
@@ -34,7 +35,8 @@ pub struct MemoryWrite {
 
 impl MemoryWrite {
     /// An inline commit's part in one partition.
-    pub fn decode(entry: &InlineEntry) -> Result<Self> {
+    pub fn decode(entry: &InlineEntry, store: &Store) -> Result<Self> {
+        store.inline_decoded.fetch_add(1, Relaxed);
         let (partition, payload) =
             (entry.events.partition.as_str().into(), InlinePayload::decode(&entry.events.bytes)?);
         Ok(Self { partition, write_id: entry.write_id, payload })

@@ -34,6 +34,7 @@ pub struct Store {
     pub memory_limit: usize,
     pub(crate) orc_cache: Arc<orc::Cache>,
     tables: Mutex<HashMap<TableId, Arc<TableCache>>>,
+    pub(crate) inline_decoded: AtomicU64,
     /// Counts the views that were opened.
     tick: AtomicU64,
     next_trim: AtomicU64,
@@ -59,6 +60,7 @@ impl Store {
             memory_limit,
             orc_cache,
             tables: Mutex::default(),
+            inline_decoded: AtomicU64::new(0),
             tick: AtomicU64::new(0),
             next_trim: AtomicU64::new(0),
         }
@@ -77,6 +79,11 @@ impl Store {
                 .map(|file| (Box::new(file.clone()) as _, Arc::new(file) as _))
         };
         RunBuilder::new(self.write_budget() / 2, pool.clone(), Arc::new(scratch))
+    }
+
+    /// How often the rows of an inline commit were decoded.
+    pub fn inline_decoded(&self) -> u64 {
+        self.inline_decoded.load(Relaxed)
     }
 
     pub(crate) fn tick(&self) -> u64 {

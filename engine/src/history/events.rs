@@ -73,7 +73,7 @@ impl Events {
         let mut inline = BTreeMap::<String, Vec<MemoryWrite>>::new();
         if let Some(least) = reading.write_ids.first() {
             for entry in catalog.inline(pin, table, Revision(0))? {
-                let write = MemoryWrite::decode(&entry)?;
+                let write = MemoryWrite::decode(&entry, &view.store)?;
                 inline.entry(entry.events.partition).or_default().push(write);
             }
             let in_files = catalog.partitions_written_since(pin, table, *least)?;

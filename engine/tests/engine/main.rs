@@ -3,6 +3,7 @@
 mod costs;
 mod files;
 mod foreign;
+mod growth;
 mod history;
 mod history_model;
 mod hooks;
