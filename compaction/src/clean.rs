@@ -135,7 +135,8 @@ impl Sweep<'_> {
                 self.find_named(directory.join(&entry.name), names, found)?;
             }
         }
-        self.touched.extend(entries.is_empty().then_some(directory));
+        // An earlier cleaner may have removed one here, and died before it synced that.
+        self.touched.insert(directory);
         Ok(())
     }
 
@@ -145,13 +146,14 @@ impl Sweep<'_> {
         while let Some(directory) = self.touched.pop_last() {
             let removable =
                 directory.starts_with(self.root) && (with_root || directory != self.root);
-            if removable && self.storage.remove_empty_dir(&directory)? {
+            let is_gone = removable && self.storage.remove_empty_dir(&directory)?
+                || match self.storage.sync_dir(&directory) {
+                    Err(error) if error.io_kind() == Some(std::io::ErrorKind::NotFound) => true,
+                    other => other.map(|()| false)?,
+                };
+            // One that stays may have been removed and made again, and the old one could come back.
+            if is_gone || removable {
                 self.touched.extend(directory.parent().map(Into::into));
-                continue;
-            }
-            match self.storage.sync_dir(&directory) {
-                Err(error) if error.io_kind() == Some(std::io::ErrorKind::NotFound) => {}
-                other => other?,
             }
         }
         Ok(())

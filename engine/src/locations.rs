@@ -210,9 +210,8 @@ impl Warehouse {
         self.store().storage.host()
     }
 
-    /// What lies outside the warehouse's directory is on the host's disk, wherever the warehouse is.
     pub(crate) fn storage_for(&self, path: &Path) -> Arc<dyn Storage> {
-        if path.starts_with(self.path()) { self.store().storage.clone() } else { self.host() }
+        self.store().storage_for(path)
     }
 }
 

@@ -13,6 +13,7 @@ use skep_table::Store;
 use skep_txn::{LockInfo, TransactionInfo};
 use skep_types::{Error, Result, TransactionId, Version};
 
+use crate::plain::settle_files;
 use crate::temporary::remove_abandoned_tables;
 use crate::{Snapshot, WarehouseBuilder};
 
@@ -207,7 +208,7 @@ impl Shared {
         }
         let maintained = self.background.as_deref().map_or(Ok(()), |background| {
             remove_abandoned_tables(&self.store);
-            background.close()
+            background.close().and(settle_files(&self.store))
         });
         self.store.forget_tables();
         self.store.catalog.close();

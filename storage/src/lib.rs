@@ -25,7 +25,7 @@ pub use local::LocalStorage;
 pub use memory::{MemoryFile, MemoryStorage};
 pub use metered::{IoCounts, MeteredStorage};
 pub use scratch::ScratchFile;
-use skep_types::Result;
+use skep_types::{Error, Result};
 
 /// A tree of immutable files.
 pub trait Storage: Debug + Send + Sync {
@@ -122,20 +122,31 @@ pub fn copy(from: &dyn ReadFile, mut to: Box<dyn WriteFile>) -> Result<()> {
     to.finish()
 }
 
-/// Makes the names of `paths` durable, and those of the directories between them and `root`.
+/// Makes the names of `paths` durable, and every name above them as far as `root`, or all the way for
+/// one that lies elsewhere. That a directory exists says nothing: its maker may have died too soon.
 pub fn sync_directories<'a>(
     storage: &dyn Storage,
     root: &Path,
     paths: impl IntoIterator<Item = &'a Path>,
 ) -> Result<()> {
-    let parents = paths
-        .into_iter()
-        .flat_map(|path| path.ancestors().skip(1).take_while(|parent| parent.starts_with(root)));
-    parents
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .rev()
-        .try_for_each(|parent| storage.sync_dir(parent))
+    let above = |path: &'a Path| {
+        let is_within = path.starts_with(root);
+        path.ancestors().skip(1).take_while(move |above| !is_within || above.starts_with(root))
+    };
+    for directory in paths.into_iter().flat_map(above).collect::<BTreeSet<_>>().into_iter().rev() {
+        match storage.sync_dir(directory) {
+            // One that cannot be read, or synced at all, has no new entry of Skep's.
+            Err(error) if is_unsyncable(&error) => {}
+            other => other?,
+        }
+    }
+    Ok(())
+}
+
+/// Whether a sync failed because this process or this file system never could sync that.
+pub fn is_unsyncable(error: &Error) -> bool {
+    use std::io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
+    matches!(error.io_kind(), Some(InvalidInput | PermissionDenied | ReadOnlyFilesystem))
 }
 
 /// The last of `path` and the directories above it that exists.

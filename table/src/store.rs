@@ -1,7 +1,7 @@
 //! What every table of one open warehouse shares.
 
 use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -64,6 +64,11 @@ impl Store {
             tick: AtomicU64::new(0),
             next_trim: AtomicU64::new(0),
         }
+    }
+
+    /// What lies outside the warehouse's directory is on the host's disk, wherever the warehouse is.
+    pub fn storage_for(&self, path: &Path) -> Arc<dyn Storage> {
+        if path.starts_with(&self.root) { self.storage.clone() } else { self.storage.host() }
     }
 
     /// What one write may hold in rows on their way to files. More would make nothing faster.

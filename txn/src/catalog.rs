@@ -1,15 +1,14 @@
 //! Opening and closing a catalog.
 
-use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use skep_storage::Host;
+use skep_storage::{Host, sync_directories};
 use skep_types::{Clock, Error, Result};
 
 use crate::commit::Queued;
-use crate::connections::{Connections, Durability, Location};
+use crate::connections::{Connections, Durability, Location, write_over_tail};
 use crate::pins::Pins;
 use crate::reading::DefinitionCache;
 use crate::sessions::Session;
@@ -56,16 +55,12 @@ impl Catalog {
                 return Err(missing());
             }
             // The directories are synced first, so that whoever finds the tables can rely on them.
-            for ancestor in directory.ancestors() {
-                match host.sync_dir(ancestor) {
-                    // A directory that cannot be read was not made just now.
-                    Err(error) if error.io_kind() == Some(ErrorKind::PermissionDenied) => {}
-                    other => other?,
-                }
-            }
+            sync_directories(&**host, Path::new("/"), [directory])?;
             connections.write(Durability::Synced, schema::create)?;
         } else if writable && !connections.read(tombstones::exists)? {
             connections.write(Durability::Synced, tombstones::create)?;
+        } else if writable {
+            connections.settle_if_in_use()?;
         }
         let session = Session::among(host.join(&directory.join("sessions"), writable)?);
         Ok(Self::new(connections, session, clock))
@@ -92,6 +87,12 @@ impl Catalog {
     /// Lets go of the catalog's files. Pins that are still held stay valid.
     pub fn close(&self) {
         self.0.connections.close();
+    }
+
+    /// Decides every commit whose outcome is unknown: after this, one that cannot be seen never will
+    /// be, and one that can is durable.
+    pub fn settle(&self) -> Result<()> {
+        self.0.connections.write(Durability::Synced, write_over_tail)
     }
 
     /// Fails in a process that was forked from the one that opened the catalog.

@@ -338,9 +338,8 @@ impl CleaningClaim {
 
 impl Drop for CleaningClaim {
     fn drop(&mut self) {
-        // A claim that stays is freed when this process ends.
-        let release =
-            |sql: Sql<'_>| sql.run("UPDATE tables SET cleaner = NULL WHERE id = ?", [self.table.0]);
-        let _ = self.catalog.0.connections.write(Durability::Unsynced, release);
+        let (free, id) = ("UPDATE tables SET cleaner = NULL WHERE id = ?", self.table.0);
+        let free = move |sql: Sql<'_>| sql.run(free, [id]).map(drop);
+        let _tried_again_later = self.catalog.0.connections.release(Durability::Unsynced, free);
     }
 }

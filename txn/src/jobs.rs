@@ -330,10 +330,9 @@ impl Catalog {
     /// Records that a job has stopped writing and will not publish, which makes its output garbage.
     pub fn fail(&self, job: &Job, reason: &str) -> Result<()> {
         let fail = "UPDATE jobs SET state = 'failed', ended = ?, error = ? WHERE id = ? AND state = 'working'";
-        self.0
-            .connections
-            .write(Durability::Synced, |sql| sql.run(fail, (self.now_micros(), reason, job.id.0)))
-            .map(drop)
+        let (now, reason, id) = (self.now_micros(), reason.to_owned(), job.id.0);
+        let fail = move |sql: Sql<'_>| sql.run(fail, (now, &reason, id)).map(drop);
+        self.0.connections.release(Durability::Synced, fail)
     }
 
     /// Recent compactions of the tables that exist, oldest first.

@@ -8,6 +8,8 @@ use skep_types::{
     DatabaseDefinition, Error, Result, Revision, TableId, TableName, Version, WriteId, fold_name,
 };
 
+use crate::connections::Sql;
+use crate::pins::Head;
 use crate::schema::{LIVE, from_json};
 use crate::{Catalog, FileEntry, InlineEntry, InlineEvents, Pin, TableEntry, TableHead};
 
@@ -26,6 +28,12 @@ fn visible(pin: &Pin) -> &'static str {
     }
 }
 
+fn unkept() -> Error {
+    Error::HistoryExpired(
+        "snapshot expired: a table has changed, and this reader may not write to the warehouse to keep it as it was; read again".into(),
+    )
+}
+
 impl Catalog {
     /// Every database, by name.
     pub fn databases(&self, pin: &Pin) -> Result<Vec<DatabaseDefinition>> {
@@ -37,7 +45,9 @@ impl Catalog {
 
     /// The tables of one database, by name.
     pub fn tables(&self, pin: &Pin, database: &str) -> Result<Vec<TableEntry>> {
-        self.find_tables("folded_database = ?2", (pin.version().0, fold_name(database)))
+        let found =
+            self.find_tables("folded_database = ?2", (pin.version().0, fold_name(database)))?;
+        self.check_none_forgotten(pin).map(|()| found)
     }
 
     /// The table with this id, if it exists at the pin.
@@ -64,6 +74,9 @@ impl Catalog {
         }
         let params = (pin.version().0, &name.database, &name.table);
         let entry = self.find_tables("folded_database = ?2 AND folded_name = ?3", params)?.pop();
+        if entry.is_none() {
+            self.check_none_forgotten(pin)?;
+        }
         let mut cache = self.0.definitions.lock();
         if let Some(entry) = entry.as_ref().filter(|_| cacheable && cache.defined <= defined) {
             if cache.defined < defined {
@@ -72,6 +85,14 @@ impl Catalog {
             cache.tables.insert(name, entry.clone());
         }
         Ok(entry)
+    }
+
+    /// If cleaners cannot see the pin, they may have forgotten a table that was dropped since.
+    fn check_none_forgotten(&self, pin: &Pin) -> Result<()> {
+        if self.can_pin() || self.0.connections.read(Head::read)?.defined == pin.head.defined {
+            return Ok(());
+        }
+        Err(unkept())
     }
 
     /// ?1 is the version.
@@ -131,10 +152,29 @@ impl Catalog {
         }
     }
 
+    /// Reads a table's rows in the catalog. If cleaners cannot see the pin, they may have forgotten
+    /// some, unless nothing of the table has been replaced since.
+    fn read_pinned<T>(
+        &self,
+        pin: &Pin,
+        table: TableId,
+        read: impl FnOnce(Sql<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let intact = "SELECT 1 FROM tables WHERE id = ? AND dropped IS NULL
+                      AND max(files_changed, inline_removed) <= ? AND horizon <= ?";
+        self.0.connections.read(|sql| {
+            let found = read(sql)?;
+            if self.can_pin() || sql.any(intact, (table.0, pin.revision().0, pin.version().0))? {
+                return Ok(found);
+            }
+            Err(unkept())
+        })
+    }
+
     /// The names of a partitioned table's partitions, in order.
     pub fn partitions(&self, pin: &Pin, table: TableId) -> Result<Vec<String>> {
         let query = "SELECT name FROM partitions WHERE table_id = ?2 AND added <= ?1 AND removed > ?1 ORDER BY name";
-        self.0.connections.read(|sql| sql.values(query, (pin.version().0, table.0)))
+        self.read_pinned(pin, table, |sql| sql.values(query, (pin.version().0, table.0)))
     }
 
     /// Whether a table has the partitions that it had at an `earlier` version, which were `count`.
@@ -148,15 +188,14 @@ impl Catalog {
         let query =
             "SELECT count(*) = ?3 AND coalesce(max(added), 0) <= ?4 AND ?4 <= ?1 FROM partitions
                      WHERE table_id = ?2 AND added <= ?1 AND removed > ?1";
-        self.0
-            .connections
-            .read(|sql| sql.value(query, (pin.version().0, table.0, count, earlier.0)))
+        let params = (pin.version().0, table.0, count, earlier.0);
+        self.read_pinned(pin, table, |sql| sql.value(query, params))
     }
 
     /// Whether a partitioned table has this partition.
     pub fn has_partition(&self, pin: &Pin, table: TableId, name: &str) -> Result<bool> {
         let query = "SELECT 1 FROM partitions WHERE table_id = ?2 AND name = ?3 AND added <= ?1 AND removed > ?1";
-        self.0.connections.read(|sql| sql.any(query, (pin.version().0, table.0, name)))
+        self.read_pinned(pin, table, |sql| sql.any(query, (pin.version().0, table.0, name)))
     }
 
     /// The files of a partition or, with none, the table's index runs; by write id.
@@ -171,7 +210,7 @@ impl Catalog {
             "{select} WHERE table_id = ?3 AND partition IS ?4 AND {visible} ORDER BY high, number, id"
         );
         let params = (pin.revision().0, pin.version().0, table.0, partition);
-        self.0.connections.read(|sql| sql.rows(&query, params, FileEntry::from_row))
+        self.read_pinned(pin, table, |sql| sql.rows(&query, params, FileEntry::from_row))
     }
 
     /// The partitions that have a file which may hold events of `write_id` or of a later write.
@@ -187,7 +226,7 @@ impl Catalog {
             visible(pin)
         );
         let params = (pin.revision().0, pin.version().0, table.0, write_id.0);
-        self.0.connections.read(|sql| sql.values(&query, params))
+        self.read_pinned(pin, table, |sql| sql.values(&query, params))
     }
 
     /// The inline commits after the revision `after`, by write id.
@@ -200,7 +239,7 @@ impl Catalog {
              {select} WHERE table_id = ?3 AND removed < {LIVE} AND added > ?4 AND {visible}"
         );
         let params = (pin.revision().0, pin.version().0, table.0, after.0);
-        let mut entries = self.0.connections.read(|sql| {
+        let mut entries = self.read_pinned(pin, table, |sql| {
             sql.rows(&query, params, |row| {
                 let events = InlineEvents {
                     partition: row.get(1)?,

@@ -121,9 +121,10 @@ impl Catalog {
     /// Ends a transaction of this process that will not commit.
     pub fn roll_back(&self, transaction: TransactionId) -> Result<()> {
         let query = "SELECT 1 FROM writes WHERE transaction_id = ?1 UNION ALL SELECT 1 FROM tables WHERE creator = ?1";
-        let reserved = self.0.connections.read(|sql| sql.any(query, [transaction.0]))?;
+        let reserved =
+            self.0.connections.read(|sql| sql.any(query, [transaction.0])).unwrap_or(true);
         let durability = if reserved { Durability::Synced } else { Durability::Unsynced };
-        self.0.connections.write(durability, |sql| end(sql, transaction))
+        self.0.connections.release(durability, move |sql| end(sql, transaction))
     }
 
     /// Makes sure that these transactions, of any process, never commit.
@@ -140,8 +141,10 @@ impl Catalog {
         })
     }
 
-    /// Aborts the transactions, and frees the claims, of processes that died.
+    /// Aborts the transactions, and frees the claims, of processes that died; and those of this one
+    /// that it failed to end.
     pub fn reap(&self) -> Result<()> {
+        self.0.connections.pay_debts()?;
         let query = "SELECT session FROM transactions UNION SELECT session FROM turns
                      UNION SELECT session FROM jobs WHERE claim IS NOT NULL AND state = 'working'
                      UNION SELECT cleaner FROM tables WHERE cleaner IS NOT NULL";

@@ -8,7 +8,8 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use skep_storage::{sync_directories, write_file};
+use skep_storage::{deepest_existing, sync_directories, write_file};
+use skep_table::Store;
 use skep_txn::Catalog;
 use skep_types::{Error, Result, TableId, Version};
 
@@ -52,43 +53,39 @@ impl Journal {
         let (storage, json) = (&*warehouse.store().storage, serde_json::to_vec(&journal));
         write_file(
             storage,
-            &path(warehouse),
+            &path(warehouse.store()),
             &json.map_err(|error| Error::invalid(error.to_string()))?,
         )?;
         storage.sync_dir(&warehouse.path().join(OWN_DIRECTORY)).map(|()| journal)
     }
 
     /// Whether a crash has left one.
-    pub fn is_pending(warehouse: &Warehouse) -> Result<bool> {
-        Ok(warehouse.store().storage.stat(&path(warehouse))?.is_some())
+    pub fn is_pending(store: &Store) -> Result<bool> {
+        Ok(store.storage.stat(&path(store))?.is_some())
     }
 
     /// Completes or discards what a crash has left. One that was cut short was never committed.
-    pub fn recover(warehouse: &Warehouse) -> Result<()> {
-        if !Self::is_pending(warehouse)? {
+    pub fn recover(store: &Store) -> Result<()> {
+        if !Self::is_pending(store)? {
             return Ok(());
         }
-        match serde_json::from_slice::<Self>(
-            &warehouse.store().storage.open(&path(warehouse))?.read_all()?,
-        ) {
-            Ok(journal)
-                if last_change(&warehouse.store().catalog, journal.witness.0)?
-                    != journal.witness.1 =>
-            {
-                journal.complete(warehouse)
+        store.catalog.settle()?;
+        match serde_json::from_slice::<Self>(&store.storage.open(&path(store))?.read_all()?) {
+            Ok(journal) if last_change(&store.catalog, journal.witness.0)? != journal.witness.1 => {
+                journal.complete(store)
             }
-            _ => Self::discard(warehouse),
+            _ => Self::discard(store),
         }
     }
 
     /// Takes its steps. One that is refused for good, as by a read-only directory, is reported once,
     /// and must not then stop every other table.
-    pub fn complete(&self, warehouse: &Warehouse) -> Result<()> {
+    pub fn complete(&self, store: &Store) -> Result<()> {
         use ErrorKind::{
             InvalidFilename, IsADirectory, NotADirectory, NotFound, PermissionDenied,
             ReadOnlyFilesystem,
         };
-        let applied = apply(warehouse, self);
+        let applied = apply(store, self);
         let kind = applied.as_ref().err().and_then(Error::io_kind);
         if applied.is_ok()
             || matches!(
@@ -103,20 +100,20 @@ impl Journal {
                 )
             )
         {
-            Self::discard(warehouse)?;
+            Self::discard(store)?;
         }
         applied
     }
 
-    pub fn discard(warehouse: &Warehouse) -> Result<()> {
-        let storage = &warehouse.store().storage;
-        storage.remove_file(&path(warehouse))?;
-        storage.sync_dir(&warehouse.path().join(OWN_DIRECTORY))
+    pub fn discard(store: &Store) -> Result<()> {
+        let storage = &store.storage;
+        storage.remove_file(&path(store))?;
+        storage.sync_dir(&store.root.join(OWN_DIRECTORY))
     }
 }
 
-fn path(warehouse: &Warehouse) -> PathBuf {
-    warehouse.path().join(OWN_DIRECTORY).join(FILE_NAME)
+fn path(store: &Store) -> PathBuf {
+    store.root.join(OWN_DIRECTORY).join(FILE_NAME)
 }
 
 pub(crate) fn last_change(catalog: &Catalog, table: TableId) -> Result<Option<Version>> {
@@ -166,38 +163,33 @@ fn copy_name(name: &str, copy: usize) -> String {
 }
 
 /// New files come before old ones go, so a failure part-way leaves rows twice rather than not at all.
-fn apply(warehouse: &Warehouse, journal: &Journal) -> Result<()> {
-    let root = warehouse.path();
+fn apply(store: &Store, journal: &Journal) -> Result<()> {
+    let root = &store.root;
     for (staged, target) in &journal.links {
         let (staged, target) = (root.join(staged), root.join(target));
-        let storage = warehouse.storage_for(&target);
+        let storage = store.storage_for(&target);
         storage.open(&staged)?;
         storage.remove_file(&target)?;
         storage.link(&staged, &target)?;
     }
-    // A staging directory lies directly in its table's.
-    for links in journal.links.chunk_by(|a, b| a.0.parent() == b.0.parent()) {
-        let location = root.join(links[0].0.ancestors().nth(2).unwrap_or(root));
-        let targets: Vec<_> = links.iter().map(|(_, target)| root.join(target)).collect();
-        sync_directories(
-            &*warehouse.storage_for(&location),
-            &location,
-            targets.iter().map(PathBuf::as_path),
-        )?;
+    let targets: Vec<_> = journal.links.iter().map(|(_, target)| root.join(target)).collect();
+    for targets in targets.chunk_by(|a, b| a.starts_with(root) == b.starts_with(root)) {
+        let paths = targets.iter().map(PathBuf::as_path);
+        sync_directories(&*store.storage_for(&targets[0]), root, paths)?;
     }
     let mut changed = BTreeSet::new();
     for path in journal.removals.iter().map(|path| root.join(path)) {
-        warehouse.storage_for(&path).remove_file(&path)?;
+        store.storage_for(&path).remove_file(&path)?;
         changed.extend(path.parent().map(Path::to_owned));
     }
     for directory in journal.dropped_directories.iter().map(|path| root.join(path)) {
-        if warehouse.storage_for(&directory).remove_empty_dir(&directory)? {
+        if store.storage_for(&directory).remove_empty_dir(&directory)? {
             changed.extend(directory.parent().map(Path::to_owned));
         }
     }
     for directory in changed {
-        let storage = warehouse.storage_for(&directory);
-        storage.stat(&directory)?.map_or(Ok(()), |_| storage.sync_dir(&directory))?;
+        let storage = store.storage_for(&directory);
+        storage.sync_dir(deepest_existing(&*storage, &directory)?)?;
     }
     Ok(())
 }

@@ -181,6 +181,8 @@ fn place(
         if copies || file.path.is_symlink() || !table.warehouse.is_on_disk() {
             copy(&*found.storage.open(&file.path)?, storage.create(&staged)?)?;
         } else {
+            // Whoever wrote it need not have synced it.
+            storage.host().sync_file(&file.path)?;
             storage.link(&file.path, &staged)?;
         }
         let name = Some(file.name().trim_start_matches(['_', '.']))

@@ -21,7 +21,7 @@ mod write;
 pub(crate) use ddl::{add_partition, alter, convert, create, drop, drop_partitions, is_conversion};
 pub(crate) use journal::{Journal, last_change};
 pub use load::{LoadData, Loaded};
-pub(crate) use publish::{commit_with_files, while_settled, witness};
+pub(crate) use publish::{commit_with_files, settle_files, while_settled, witness};
 pub(crate) use read::{splits, statistics};
 pub use repair::{Repair, RepairReport};
 use skep_types::{FileFormat, TableDefinition, TableKind};

@@ -4,6 +4,9 @@
 //! is written until its files have changed. Readers list directories under the same lock, so they see
 //! all of a commit or none. Whoever takes the lock first finishes what a crash has left.
 
+use std::collections::BTreeSet;
+
+use skep_table::Store;
 use skep_types::{Error, Result, TableId};
 
 use super::file_format;
@@ -11,7 +14,7 @@ use super::journal::Journal;
 use super::lock::locked;
 use super::staging::sweep;
 use super::work::FileWork;
-use crate::locations::Places;
+use crate::locations::{OWN_DIRECTORY, Places};
 use crate::transaction::Work;
 use crate::{Committed, Warehouse};
 
@@ -34,7 +37,7 @@ pub(crate) fn commit_with_files(
         return after(commit()?, || remove_sources(warehouse, files));
     };
     locked(warehouse, true, || {
-        Journal::recover(warehouse)?;
+        Journal::recover(warehouse.store())?;
         check_ownership(warehouse, work)?;
         if warehouse.is_on_disk() {
             files.locations.iter().try_for_each(|location| sweep(warehouse, location))?;
@@ -44,7 +47,7 @@ pub(crate) fn commit_with_files(
         if !matches!(outcome, Ok(Committed { skipped: false, .. }) | Err(Error::OutcomeUnknown(_)))
         {
             // If it stays, the next to take the lock finds that it was not committed.
-            let _ = Journal::discard(warehouse);
+            let _ = Journal::discard(warehouse.store());
             return outcome;
         }
         let stagings = || files.added.values().flatten().map(|staged| &staged.staging);
@@ -52,7 +55,7 @@ pub(crate) fn commit_with_files(
             .chain(files.made_directories.values())
             .for_each(|directory| directory.set_kept(true));
         after(outcome?, || {
-            journal.complete(warehouse)?;
+            journal.complete(warehouse.store())?;
             stagings().for_each(|staging| staging.set_kept(false));
             remove_sources(warehouse, files)
         })
@@ -79,7 +82,7 @@ fn after(
 pub(crate) fn while_settled<T>(warehouse: &Warehouse, list: impl Fn() -> Result<T>) -> Result<T> {
     loop {
         let listed = locked(warehouse, false, || {
-            (!Journal::is_pending(warehouse)?).then(&list).transpose()
+            (!Journal::is_pending(warehouse.store())?).then(&list).transpose()
         })?;
         if let Some(listed) = listed {
             return Ok(listed);
@@ -87,8 +90,19 @@ pub(crate) fn while_settled<T>(warehouse: &Warehouse, list: impl Fn() -> Result<
         warehouse
             .writable()
             .map_err(|error| error.at("a write that was cut short must be completed"))?;
-        locked(warehouse, true, || Journal::recover(warehouse))?;
+        locked(warehouse, true, || Journal::recover(warehouse.store()))?;
     }
+}
+
+/// Finishes what a crash has left, so that other tools and read-only handles find whole commits.
+/// Whoever holds the lock meanwhile has that duty instead.
+pub(crate) fn settle_files(store: &Store) -> Result<()> {
+    if Journal::is_pending(store)?
+        && let Some(_held) = store.storage.host().try_lock(&store.root.join(OWN_DIRECTORY), true)?
+    {
+        Journal::recover(store)?;
+    }
+    Ok(())
 }
 
 /// A table that was made since the snapshot may read the files that are about to go.
@@ -114,7 +128,8 @@ fn check_ownership(warehouse: &Warehouse, work: &Work) -> Result<()> {
     Ok(())
 }
 
-/// A source that has grown since it was read holds rows that the table lacks, so it stays.
+/// A source that has grown since it was read holds rows that the table lacks, so it stays. One that
+/// came back after a power cut would be loaded twice.
 fn remove_sources(warehouse: &Warehouse, work: &FileWork) -> Result<()> {
     for source in &work.moved {
         let storage = warehouse.storage_for(&source.path);
@@ -122,5 +137,9 @@ fn remove_sources(warehouse: &Warehouse, work: &FileWork) -> Result<()> {
             storage.remove_file(&source.path)?;
         }
     }
-    Ok(())
+    let directories: BTreeSet<_> =
+        work.moved.iter().filter_map(|source| source.path.parent()).collect();
+    directories
+        .into_iter()
+        .try_for_each(|directory| warehouse.storage_for(directory).sync_dir(directory))
 }

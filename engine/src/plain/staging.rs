@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use skep_storage::{Storage, sync_directories};
+use skep_storage::{Storage, deepest_existing, sync_directories};
 use skep_table::Store;
 use skep_types::Result;
 
@@ -39,12 +39,11 @@ impl Provisional {
 
     fn make(warehouse: &Warehouse, path: PathBuf, is_staging: bool) -> Result<Arc<Self>> {
         let storage = warehouse.storage_for(&path);
-        let exists = |directory: &&Path| matches!(storage.stat(directory), Ok(Some(_)));
-        let existing = path.ancestors().find(exists).unwrap_or(&path).to_owned();
+        let existing = deepest_existing(&*storage, &path)?.to_owned();
         let store = warehouse.store().clone();
         let made = Self { path, existing, is_staging, is_kept: false.into(), storage, store };
         made.storage.create_dir(&made.path)?;
-        sync_directories(&*made.storage, &made.existing, [made.path.as_path()])?;
+        sync_directories(&*made.storage, warehouse.path(), [&*made.path])?;
         Ok(Arc::new(made))
     }
 

@@ -55,7 +55,7 @@ impl Warehouse {
         }
         let _keeps_all_history = source.catalog.pin_all_history()?;
         check_lineage(&source.catalog, target)?;
-        Journal::recover(&replica)?;
+        Journal::recover(target)?;
         target.catalog.reap()?;
         clean(target, None)?;
         let old = Place::all(&target.catalog)?;
@@ -99,7 +99,7 @@ impl Warehouse {
         let witness = changed_table(old.iter().chain(&sources), &target.catalog, &draft)?;
         let journal = journal.record(&replica, witness)?;
         target.catalog.replace_with(&draft)?;
-        journal.complete(&replica)?;
+        journal.complete(target)?;
         staging.clear()?;
         clean(target, None)?;
         Ok(Replicated { version: draft.version()?, files_copied, bytes_copied })

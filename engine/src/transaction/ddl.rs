@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use skep_compaction::Settings;
+use skep_storage::sync_directories;
 use skep_table::TableView;
 use skep_txn::{TableEntry, WriteCounts};
 use skep_types::{
@@ -184,15 +185,8 @@ impl Transaction {
             }
         };
         let directory = root.join(&reserved.1);
-        let existing = directory
-            .ancestors()
-            .position(|ancestor| matches!(storage.stat(ancestor), Ok(Some(_))));
         storage.create_dir(&directory)?;
-        directory
-            .ancestors()
-            .skip(1)
-            .take(existing.unwrap_or(0))
-            .try_for_each(|parent| storage.sync_dir(parent))?;
+        sync_directories(&**storage, root, [&*directory])?;
         Ok(reserved)
     }
 

@@ -120,7 +120,7 @@ pub fn shown_table(warehouse: &Warehouse, name: &str) -> Vec<String> {
 /// `UPDATE name SET v = change(v) WHERE filter`.
 pub fn update(
     txn: &mut Transaction,
-    name: &str,
+    name: impl Into<TableName> + Copy,
     filter: Predicate,
     change: impl Fn(i64) -> i64,
 ) -> Result<WriteCounts> {

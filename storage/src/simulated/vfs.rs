@@ -201,7 +201,8 @@ callbacks! {
 }
 
 extern "C" fn sleep(_: Vfs, micros: c_int) -> c_int {
-    pause(Progress::Waiting);
+    // SQLite gives up after a number of ever longer sleeps, so their lengths must count.
+    (0..=micros / 250).for_each(|_| pause(Progress::Waiting));
     micros
 }
 
