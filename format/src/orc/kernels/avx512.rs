@@ -333,7 +333,7 @@ pub fn compact<T: Pod>(values: &[T], mask: &[u64], out: &mut Vec<T>) -> usize {
     let blocks = values.as_chunks::<64>().0;
     let mask = &mask[..blocks.len()];
     let mut out = Appender::new(out, mask.iter().map(|word| word.count_ones() as usize).sum());
-    for (block, word) in blocks.iter().zip(mask) {
+    for (block, word) in blocks.iter().zip(mask).filter(|(_, word)| **word != 0) {
         for first in (0..64).step_by(lanes) {
             let (input, kept) = (load(&block[first..]), _bzhi_u64(word >> first, lanes as u32));
             let output = match lanes {

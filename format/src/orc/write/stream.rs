@@ -16,7 +16,7 @@ const MIN_COMPRESSED_DATA: usize = 192;
 const MIN_COMPRESSED_MESSAGE: usize = 1024;
 
 /// A chunk is kept compressed only if that saves at least one part in this many.
-const MIN_SAVING: usize = 8;
+const MIN_SAVING: usize = 6;
 
 /// One stream of one stripe, or a section of it.
 pub struct StreamWriter {

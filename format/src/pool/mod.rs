@@ -5,6 +5,8 @@
 //!   other tasks, and a pool with one thread needs no other.
 //! - A waiting thread runs nothing else. Other work might wait for the task beneath it on the stack.
 
+mod workers;
+
 use std::collections::VecDeque;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -13,6 +15,7 @@ use std::sync::{Arc, OnceLock};
 
 use crossbeam_channel::{Receiver, bounded};
 use parking_lot::Mutex;
+use workers::Workers;
 
 /// Worker threads, started on first use. Clones share them.
 ///
@@ -20,7 +23,7 @@ use parking_lot::Mutex;
 #[derive(Clone)]
 pub struct Pool {
     threads: usize,
-    workers: Arc<OnceLock<Option<rayon::ThreadPool>>>,
+    workers: Arc<OnceLock<Option<Arc<Workers>>>>,
     paused: Option<Arc<AtomicBool>>,
 }
 
@@ -41,13 +44,9 @@ impl Pool {
         self.threads
     }
 
-    fn workers(&self) -> Option<&rayon::ThreadPool> {
-        let start = || {
-            let builder =
-                rayon::ThreadPoolBuilder::new().num_threads(self.threads).stack_size(8 << 20);
-            builder.thread_name(|number| format!("skep-{number}")).build().ok()
-        };
-        self.workers.get_or_init(|| (self.threads > 1).then(start).flatten()).as_ref()
+    fn workers(&self) -> Option<&Arc<Workers>> {
+        let start = || (self.threads > 1).then(|| Workers::start(self.threads))?;
+        self.workers.get_or_init(start).as_ref()
     }
 
     /// Applies `work` to every item, on the caller's thread and on any that are free, and gives the
@@ -96,15 +95,15 @@ impl Pool {
         let is_paused = self.paused.as_ref().is_some_and(|paused| paused.load(Ordering::Relaxed));
         if let Some(workers) = self.workers().filter(|_| !is_paused) {
             let unstarted = unstarted.clone();
-            workers.spawn_fifo(move || {
+            workers.push(Box::new(move || {
                 let work = unstarted.lock().take();
                 if let Some(work) = work {
                     // The receiver is gone only if nobody wants the result.
                     let _ = sender.send(catch_unwind(AssertUnwindSafe(work)));
                 }
-            });
+            }));
         }
-        Task { unstarted, result }
+        Task { unstarted, result, workers: self.workers().cloned() }
     }
 
     /// Runs `jobs` a few ahead of the reader, and gives their results in order.
@@ -151,6 +150,7 @@ type Work<R> = Box<dyn FnOnce() -> R + Send>;
 pub struct Task<R> {
     unstarted: Arc<Mutex<Option<Work<R>>>>,
     result: Receiver<std::thread::Result<R>>,
+    workers: Option<Arc<Workers>>,
 }
 
 impl<R> Task<R> {
@@ -165,7 +165,11 @@ impl<R> Task<R> {
         match work {
             Some(work) => work(),
             None => {
-                let result = self.result.recv().expect("a started task sends its result");
+                let receive = || self.result.recv().expect("a started task sends its result");
+                let result = match self.workers.as_ref().filter(|_| !self.is_done()) {
+                    Some(workers) => workers.while_blocked(receive),
+                    None => receive(),
+                };
                 result.unwrap_or_else(|panic| resume_unwind(panic))
             }
         }
@@ -180,6 +184,8 @@ impl<R> Drop for Task<R> {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     #[test]
@@ -214,6 +220,23 @@ mod tests {
             let sums = pool.map((0..3).map(start).collect(), Task::wait);
             assert_eq!(sums, [2 * (0..count).sum::<u64>(); 3]);
         }
+    }
+
+    #[test]
+    fn a_task_that_waits_leaves_its_place_to_another() {
+        let pool = Pool::new(2);
+        let ((started, starts), (release, released)) = (bounded(2), bounded(1));
+        let held = pool.spawn({
+            let started = started.clone();
+            move || {
+                started.send(()).is_ok() && released.recv_timeout(Duration::from_secs(60)).is_ok()
+            }
+        });
+        starts.recv().unwrap();
+        let waiting = pool.spawn(move || started.send(()).is_ok() && held.wait());
+        starts.recv().unwrap();
+        let _only_a_worker_runs_it = pool.spawn(move || release.send(()));
+        assert!(waiting.wait());
     }
 
     #[test]
