@@ -57,10 +57,11 @@ impl Catalog {
             // The directories are synced first, so that whoever finds the tables can rely on them.
             sync_directories(&**host, Path::new("/"), [directory])?;
             connections.write(Durability::Synced, schema::create)?;
-        } else if writable && !connections.read(tombstones::exists)? {
-            connections.write(Durability::Synced, tombstones::create)?;
         } else if writable {
             connections.settle_if_in_use()?;
+            if !connections.read(tombstones::exists)? {
+                connections.write(Durability::Unsynced, tombstones::create)?;
+            }
         }
         let session = Session::among(host.join(&directory.join("sessions"), writable)?);
         Ok(Self::new(connections, session, clock))

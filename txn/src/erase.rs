@@ -23,7 +23,8 @@ pub(crate) fn edit_definitions(
 }
 
 impl Catalog {
-    /// Forgets all but the slot and type of dropped columns that no version shows.
+    /// Forgets all but the slot and type of dropped columns that no version shows. That is durable
+    /// after [`erase_free_space`](Self::erase_free_space).
     pub fn erase_columns(&self, table: TableId, columns: &[ColumnId]) -> Result<()> {
         let erase = |definition: &mut TableDefinition| {
             let all = definition.all_columns.iter_mut();
@@ -32,7 +33,7 @@ impl Catalog {
                 column.name.clear();
             }
         };
-        self.0.connections.write(Durability::Synced, |sql| edit_definitions(sql, table, erase))
+        self.0.connections.write(Durability::Unsynced, |sql| edit_definitions(sql, table, erase))
     }
 
     /// Writes the catalog afresh and empties its log, so that neither holds the bytes of a row that

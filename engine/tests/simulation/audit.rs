@@ -64,14 +64,13 @@ pub fn audit(world: &World, depth: Depth) {
 
 fn observe_replica(world: &World, disk: &SimulatedDisk) -> Option<Warehouse> {
     let (promised, process) = (world.replica.get(), disk.process());
-    if promised.version.is_none() && process.stat(Path::new(REPLICA)).unwrap().is_none() {
+    if promised.is_none() && process.stat(Path::new(REPLICA)).unwrap().is_none() {
         return None;
     }
     let replica = builder(process).open(REPLICA).unwrap();
     let snapshot = replica.snapshot().unwrap();
-    assert!(Some(snapshot.version().0) >= promised.version, "the replica went back");
-    // The files of a plain table are replaced one by one.
-    world.observe(&snapshot, promised.is_complete.then_some(&replica)).unwrap();
+    assert!(Some(snapshot.version().0) >= promised, "the replica went back");
+    world.observe(&snapshot, Some(&replica)).unwrap();
     Some(replica)
 }
 
@@ -89,8 +88,16 @@ pub fn audit_closed(disk: &SimulatedDisk, path: &Path) {
     let process = disk.process();
     let warehouse = builder(process.clone()).read_only(true).open(path).unwrap();
     let snapshot = warehouse.snapshot().unwrap();
+    let mut unowned: BTreeSet<_> = [path.to_owned(), path.join("sales.db")]
+        .iter()
+        .flat_map(|parent| {
+            process.list(parent).unwrap().into_iter().map(|entry| parent.join(entry.name))
+        })
+        .filter(|entry| !["_skep", "sales.db"].iter().any(|own| entry.ends_with(own)))
+        .collect();
     for name in Name::ALL.into_iter().filter(|name| *name != Name::Text) {
         let Some(table) = find(&snapshot, name).unwrap() else { continue };
+        unowned.remove(&table.location());
         let by_hives_rules = match FileSource::acid(&warehouse, table.location(), None) {
             Err(Error::InvalidInput(reason)) if reason.contains("no data file") => BTreeSet::new(),
             found => rows_of(found.unwrap().read().unwrap()).unwrap(),
@@ -99,6 +106,8 @@ pub fn audit_closed(disk: &SimulatedDisk, path: &Path) {
     }
 
     let (mut kept, text) = (Vec::new(), |path: &Path| path.to_string_lossy().into_owned());
+    // A plain table's directory is in no record before its commit, and the next of that name takes it.
+    assert!(unowned.iter().all(|entry| text(entry).contains("/text")), "no table has {unowned:?}");
     let files = files_under(&*process, path);
     for file in
         files.iter().filter(|file| !text(file).contains("/_skep/") && !text(file).contains("/text"))

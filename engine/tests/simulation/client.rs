@@ -19,17 +19,10 @@ pub const REPLICA: &str = "/backups/replica";
 pub struct World {
     pub disk: SimulatedDisk,
     pub ledger: RefCell<Ledger>,
-    pub replica: Cell<Replica>,
+    /// The version that the replica was last said to have.
+    pub replica: Cell<Option<u64>>,
     /// Without faults, no call may fail for a reason that only a fault gives.
     pub has_faults: Cell<bool>,
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct Replica {
-    /// What the last copy that returned gave it.
-    pub version: Option<u64>,
-    /// No copy has begun since.
-    pub is_complete: bool,
 }
 
 impl World {
@@ -75,7 +68,7 @@ impl World {
                 // Its files have no snapshots, and may have changed under this one's definition.
                 continue;
             }
-            let seen = Observation { versions: version..=version, name, contents: found? };
+            let seen = Observation { version, name, contents: found? };
             self.ledger.borrow_mut().observations.push(seen);
         }
         Ok(())
@@ -98,6 +91,8 @@ pub enum Mode {
 #[derive(Clone, Debug)]
 pub enum Action {
     Transact(Mode, Vec<(Name, Statement)>),
+    /// Only opens the warehouse, which every action does first if need be.
+    Open,
     Read,
     /// Reads the snapshot that it holds, if any, and takes the newest.
     Hold,
@@ -109,7 +104,6 @@ pub enum Action {
     Replicate,
     /// Aborts every open transaction.
     Abort,
-    /// Closes the warehouse. The next action opens it again.
     Close,
 }
 
@@ -173,6 +167,7 @@ impl Client {
             Action::Read => {
                 world.observe(&warehouse.snapshot()?, (!self.is_guest).then_some(&warehouse))
             }
+            Action::Open => Ok(()),
             Action::Hold => {
                 let old = self.held.replace(warehouse.snapshot()?);
                 old.map_or(Ok(()), |old| world.observe(&old, None))
@@ -181,7 +176,7 @@ impl Client {
                 let version = warehouse.version()?.0.saturating_sub(*back);
                 let contents =
                     Some(contents(&warehouse.snapshot_at(Version(version))?.table(*name)?)?);
-                let seen = Observation { versions: version..=version, name: *name, contents };
+                let seen = Observation { version, name: *name, contents };
                 world.ledger.borrow_mut().observations.push(seen);
                 Ok(())
             }
@@ -193,9 +188,8 @@ impl Client {
                 warehouse.vacuum(*name, options).map(drop)
             }
             Action::Replicate => {
-                world.replica.set(Replica { is_complete: false, ..world.replica.get() });
                 let version = warehouse.replicate(REPLICA, CancelToken::default())?.version;
-                world.replica.set(Replica { version: Some(version.0), is_complete: true });
+                world.replica.set(Some(version.0));
                 Ok(())
             }
             Action::Abort => {

@@ -4,7 +4,6 @@
 //! whose outcome is unknown, and there are few enough of those to try every way.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 
 use crate::model::{Contents, Name, State, Statement, merge};
 
@@ -26,10 +25,10 @@ pub struct Attempt {
     pub outcome: Outcome,
 }
 
-/// A table as it was read. A plain one has no snapshots, so several versions may explain it.
+/// A table as it was read.
 #[derive(Clone, Debug)]
 pub struct Observation {
-    pub versions: RangeInclusive<u64>,
+    pub version: u64,
     pub name: Name,
     pub contents: Option<Contents>,
 }
@@ -93,6 +92,12 @@ struct Guess {
 impl Ledger {
     pub fn settled_version(&self) -> u64 {
         self.history.len() as u64 - 1
+    }
+
+    pub fn missing_tables(&self) -> Vec<Name> {
+        let newest = self.history.last().and_then(Option::as_ref);
+        let is_missing = |name: &Name| newest.is_none_or(|state| !state.contains_key(name));
+        Name::ALL.into_iter().filter(is_missing).collect()
     }
 
     /// Panics unless everything since the last call fits a history that ends at `newest`. Gives the
@@ -179,14 +184,10 @@ impl Ledger {
             }
         }
         for seen in &self.observations {
-            let states = seen.versions.clone().map(state).collect::<Result<Vec<_>, _>>()?;
-            let expected =
-                |state: &'_ State| state.get(&seen.name).map(|table| table.contents.clone());
-            if !states
-                .iter()
-                .any(|state| state.is_none_or(|state| expected(state) == seen.contents))
-            {
-                return Err(format!("{seen:?} should be {:?}", states[0].and_then(expected)));
+            let Some(state) = state(seen.version)? else { continue };
+            let expected = state.get(&seen.name).map(|table| &table.contents);
+            if seen.contents.as_ref() != expected {
+                return Err(format!("{seen:?} should be {expected:?}"));
             }
         }
         Ok(())

@@ -203,6 +203,30 @@ fn a_directory_that_a_dead_process_made_is_synced_by_the_next_to_rely_on_it() {
 }
 
 #[test]
+fn an_empty_tables_directory_that_a_copy_left_out_is_made_again_for_good() {
+    let disk = SimulatedDisk::new(1);
+    let (warehouse, process) = (open(&disk), disk.process());
+    crate::support::create(&warehouse, "t", pairs_table());
+    assert!(process.remove_empty_dir(&warehouse.path().join("t")).unwrap());
+    process.sync_dir(warehouse.path()).unwrap();
+    warehouse.transact(|txn| txn.table("t")?.overwrite(pairs([(1, 1)]))).unwrap();
+    after_power_cuts(&disk, |disk| assert_eq!(read(&open(disk), "t"), [(1, 1)]));
+}
+
+#[test]
+fn a_table_is_made_with_its_directory() {
+    for name in [Orders, Text] {
+        let world = World::new(0);
+        let mut client = world.client();
+        client.must(&[commit([(name, create(1))])]);
+        after_power_cuts(&world.disk, |disk| {
+            let location = open(disk).snapshot().unwrap().table(name).unwrap().location();
+            assert!(disk.process().stat(&location).unwrap().is_some());
+        });
+    }
+}
+
+#[test]
 fn what_a_vacuum_erased_does_not_come_back_with_the_power() {
     const SECRET: &str = "a value that must not be found";
     let disk = SimulatedDisk::new(1);

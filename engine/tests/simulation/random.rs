@@ -19,7 +19,7 @@ use crate::model::{Name, Rows, Statement};
 /// Few, so that writers meet.
 const KEYS: usize = 12;
 /// Each round of a run ends with one.
-const POWER_CUTS_PER_SEED: u64 = 25;
+const POWER_CUTS_PER_SEED: u64 = 40;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
@@ -38,13 +38,15 @@ struct Workload {
     large_one_in: usize,
     replicates: bool,
     last_stamp: i64,
+    /// The tables that did not exist when the round began.
+    missing: Vec<Name>,
 }
 
 impl Workload {
     fn new(mut random: Generator) -> Self {
-        let tables = (0..=random.below(4)).map(|_| random.pick(&Name::ALL)).collect();
+        let tables = (0..=random.below(3)).map(|_| random.pick(&Name::ALL)).collect();
         let (large_one_in, replicates) = (random.pick(&[2, 5, 20]), random.below(4) == 0);
-        Self { random, tables, large_one_in, replicates, last_stamp: 0 }
+        Self { random, tables, large_one_in, replicates, last_stamp: 0, missing: Name::ALL.into() }
     }
 
     fn stamp(&mut self) -> i64 {
@@ -69,7 +71,8 @@ impl Workload {
         let (first, is_plain) = (self.random.below(KEYS) as i64, name == Name::Text);
         let keys = first..first + self.random.pick(&[1, 1, 4]);
         let statement = match self.random.below(40) {
-            0..=3 => self.create(),
+            0..=24 if self.missing.contains(&name) => self.create(),
+            0 => self.create(),
             4 => Statement::Drop { with_database: self.random.below(2) == 0 },
             5 if name == Name::Log => Statement::Rename(Name::OldLog),
             5 if name == Name::OldLog => Statement::Rename(Name::Log),
@@ -154,6 +157,8 @@ struct Run {
     random: Generator,
     running: Vec<Running>,
     failed_actions: Rc<Cell<u64>>,
+    /// Whether a process has got past recovery in this round.
+    has_opened: Rc<Cell<bool>>,
     tally: Tally,
 }
 
@@ -161,17 +166,16 @@ impl Run {
     fn start(&mut self, role: Role) {
         let count = 1 + self.random.below(if role == Role::Writer { 5 } else { 3 });
         let actions: Vec<_> = (0..count).map(|_| self.workload.action(role)).collect();
-        self.start_with(role, actions);
-    }
-
-    fn start_with(&mut self, role: Role, actions: Vec<Action>) {
         let is_guest = role == Role::Reader
             && self.world.ledger.borrow().settled_version() > 0
             && self.random.below(2) == 0;
         let mut client = if is_guest { self.world.guest() } else { self.world.client() };
-        let failed = self.failed_actions.clone();
+        let (failed, has_opened) = (self.failed_actions.clone(), self.has_opened.clone());
         let (process, closes) = (client.process.clone(), self.random.below(3) == 0);
         let task = Task::new(move || {
+            if client.perform(&Action::Open).is_ok() {
+                has_opened.set(true);
+            }
             for action in &actions {
                 if client.process.is_alive() && client.perform(action).is_err() {
                     failed.set(failed.get() + u64::from(client.process.is_alive()));
@@ -184,29 +188,40 @@ impl Run {
         self.running.push(Running { task, process, role, suspended_for: 0 });
     }
 
+    fn plan_faults(&mut self) {
+        let (disk, span) = (&self.world.disk, 220 * self.running.len());
+        for _ in 0..self.random.below(3) {
+            let errors = [Fault::ErrorOnce, Fault::ErrorOnce, Fault::Errors, Fault::Full];
+            let fault =
+                if self.world.has_faults.get() { self.random.pick(&errors) } else { Fault::Kill };
+            disk.fail_after(self.random.below(span) as u64, fault);
+        }
+        disk.fail_after(self.random.below(span) as u64, Fault::PowerCut);
+    }
+
     /// Starts some processes, and runs them until the power is cut.
     fn round(&mut self) {
         use Role::*;
+        self.workload.missing = self.world.ledger.borrow().missing_tables();
         for _ in 0..self.random.pick(&[1, 2, 2, 3, 3, 4]) {
             let role = self
                 .random
                 .pick(&[Writer, Writer, Writer, Writer, Compactor, Compactor, Reader, Cleaner]);
             self.start(role);
         }
-        let (world, span) = (self.world.clone(), 250 * self.running.len());
+        let world = self.world.clone();
         let disk = &world.disk;
         world.has_faults.set(self.random.below(3) == 0);
-        for _ in 0..self.random.below(3) {
-            let errors = [Fault::ErrorOnce, Fault::ErrorOnce, Fault::Errors, Fault::Full];
-            let fault =
-                if world.has_faults.get() { self.random.pick(&errors) } else { Fault::Kill };
-            disk.fail_after(self.random.below(span) as u64, fault);
-        }
-        disk.fail_after(self.random.below(span) as u64, Fault::PowerCut);
+        // Recovery is mostly reading, and would take more than its share of the faults.
+        self.has_opened.set(self.random.below(6) == 0);
+        let mut has_planned = false;
         // It takes no step, so only a power cut ends it.
         let (witness, switch_one_in) = (disk.process(), self.random.pick(&[2, 10, 50]));
         let mut current = 0;
         while !self.running.is_empty() {
+            if self.has_opened.get() && !std::mem::replace(&mut has_planned, true) {
+                self.plan_faults();
+            }
             if current >= self.running.len() || self.random.below(switch_one_in) == 0 {
                 current = self.random.below(self.running.len());
             }
@@ -262,11 +277,9 @@ fn run(seed: u64, power_cuts: u64) -> Tally {
         random,
         running: Vec::new(),
         failed_actions: Rc::default(),
+        has_opened: Rc::default(),
         tally: Tally::default(),
     };
-    let creations =
-        run.workload.tables.clone().into_iter().map(|name| (name, run.workload.create())).collect();
-    run.start_with(Role::Writer, vec![Action::Transact(Mode::Retrying, creations)]);
     for round in 1..=power_cuts {
         in_case(format_args!("round {round} of SKEP_SEEDS={seed}..{}", seed + 1), || {
             run.round();
@@ -317,7 +330,7 @@ fn run_all(seeds: Range<u64>) -> Vec<Tally> {
 
 #[test]
 fn random_runs_agree_with_the_model() {
-    let tallies = run_all(0..12);
+    let tallies = run_all(0..8);
     assert!(tallies.iter().any(|tally| tally.commits > 0 && tally.busy_power_cuts > 0));
 }
 

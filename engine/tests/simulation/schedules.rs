@@ -1,6 +1,6 @@
 //! Races in full: one process is paused at each of its steps in turn, while another does all its work.
 //!
-//! Unless `SKEP_SWEEP=all`, it is paused only at a sample of the steps that change nothing.
+//! Unless `SKEP_SWEEP=all`, it is paused only at a sample of them.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -9,7 +9,8 @@ use skep::testing::{Progress, Task};
 
 use crate::audit::{Depth, audit, audit_closed};
 use crate::client::{Action, Mode, WAREHOUSE, World};
-use crate::model::{Name::*, Statement::*};
+use crate::model::Name::{self, *};
+use crate::model::Statement::{self, *};
 use crate::scenes::*;
 use crate::{in_case, is_exhaustive};
 
@@ -63,7 +64,7 @@ fn race(before: &[Action], paused: &[Action], other: &[Action]) -> usize {
     race_and(before, paused, other, |_| {})
 }
 
-fn once(name: crate::model::Name, statement: crate::model::Statement) -> Action {
+fn once(name: Name, statement: Statement) -> Action {
     Action::Transact(Mode::Explicit, vec![(name, statement)])
 }
 
@@ -85,6 +86,23 @@ fn an_overwrite_that_loses_runs_again_above_the_winner() {
 fn an_update_meets_a_delete_whose_event_was_compacted_away() {
     let update = [once(Log, Update { keys: 0..1, by: 1 << 32 })];
     assert!(race(&[], &update, &[commit([(Log, Delete(0..1))]), major(Log)]) > 0);
+}
+
+#[test]
+fn writes_that_cannot_both_stand_meet() {
+    let insert = |stamp| once(Accounts, Insert(small(stamp, &[9])));
+    let (overwrite, index) =
+        (once(Accounts, Overwrite(small(7, &[1]))), once(Accounts, ToggleIndex));
+    let serializable = Action::Transact(Mode::Serializable, vec![(Accounts, Delete(0..20))]);
+    for (paused, other) in [
+        (insert(5), insert(6)),
+        (insert(5), index),
+        (overwrite, insert(6)),
+        (serializable, insert(6)),
+        (once(Orders, create(5)), once(Orders, create(6))),
+    ] {
+        assert!(race(&[], &[paused], &[other]) > 0);
+    }
 }
 
 #[test]

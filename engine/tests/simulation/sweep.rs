@@ -1,6 +1,6 @@
 //! Fails each step of each kind of work in turn, in every way, and then each step of the recovery.
 //!
-//! That is some hundred thousand trials, so unless `SKEP_SWEEP=all` only a sample runs: a power cut
+//! That is tens of thousands of trials, so unless `SKEP_SWEEP=all` only a sample runs: a power cut
 //! at every sync and after the end, and each other fault at a few steps.
 
 use std::rc::Rc;
@@ -80,7 +80,7 @@ impl Sweep<'_> {
 
     fn run(&self, trial: Trial) {
         let (world, mut client, bystander) = self.strike(trial);
-        let probe = commit([(OldLog, create(90))]);
+        let probe = commit([(OldLog, create(90)), (OldLog, Insert(small(90, &[0])))]);
         match trial.sequel {
             Sequel::Nothing => {}
             Sequel::Retry => {
@@ -126,30 +126,36 @@ impl Sweep<'_> {
         audit(&world, Depth::Files);
     }
 
-    fn trials(&self, random: &mut Generator, sample_size: usize) -> Vec<Trial> {
-        let (steps, mut trials) = (self.steps(), Vec::new());
-        let changes = |step: &usize| steps[*step].operation != Operation::Read;
-        let changing: Vec<_> = (0..steps.len()).filter(changes).collect();
-        let syncs = (0..steps.len()).filter(|step| steps[*step].operation == Operation::Sync);
-        let mut add = |fault, step, sequel, seed| trials.push(Trial { fault, step, sequel, seed });
-        for step in syncs.clone().chain([steps.len(); 3]).filter(|_| sample_size > 0) {
-            add(Fault::PowerCut, step, Sequel::Nothing, random.bits());
-        }
+    /// Every step with every fault, or a sample of `sample_size` steps for each.
+    fn trials(&self, steps: &[Step], random: &mut Generator, sample_size: usize) -> Vec<Trial> {
+        let mut trials = Vec::new();
         for fault in FAULTS {
-            if is_exhaustive() {
-                for (step, sequel) in
-                    (0..steps.len()).flat_map(|step| SEQUELS.map(|sequel| (step, sequel)))
-                {
-                    add(fault, step, sequel, random.bits());
-                }
-            } else {
-                for _ in 0..sample_size.max(1) {
-                    add(fault, random.pick(&changing), random.pick(&SEQUELS), random.bits());
-                }
+            // Only an error means anything to a read that it would not mean to the next step.
+            let is_error = matches!(fault, Fault::ErrorOnce | Fault::Errors);
+            let matters = |step: &usize| is_error || steps[*step].operation != Operation::Read;
+            let mut chosen: Vec<_> = (0..steps.len()).filter(matters).collect();
+            if !is_exhaustive() {
+                chosen = (0..sample_size).map(|_| random.pick(&chosen)).collect();
+            }
+            for step in chosen {
+                trials.push(Trial {
+                    fault,
+                    step,
+                    sequel: random.pick(&SEQUELS),
+                    seed: random.bits(),
+                });
             }
         }
         trials
     }
+
+    fn run_all(&self, trials: &[Trial]) {
+        trials.iter().for_each(|trial| in_case(format_args!("{trial:?}"), || self.run(*trial)));
+    }
+}
+
+fn syncs(steps: &[Step]) -> impl Iterator<Item = usize> + Clone {
+    (0..steps.len()).filter(|step| steps[*step].operation == Operation::Sync)
 }
 
 /// Sweeps `work`, on the warehouse that [`warehouse_after`] makes of `before`.
@@ -158,30 +164,58 @@ fn sweep(before: &[Action], work: &[Action]) {
 }
 
 fn sweep_from(sweep: Sweep<'_>) {
-    let mut random = Generator::new(1);
-    let trials = sweep.trials(&mut random, 2);
-    trials.iter().for_each(|trial| in_case(format_args!("{trial:?}"), || sweep.run(*trial)));
-
-    let is_crash = |trial: &&Trial| matches!(trial.fault, Fault::Kill | Fault::PowerCut);
-    let crashes: Vec<_> = trials.iter().filter(is_crash).copied().collect();
-    let (recovery, mut count) = ([Action::Read, Action::Close], trials.len());
-    for _ in 0..if is_exhaustive() { 2 } else { 1 } {
-        let crash = random.pick(&crashes);
-        let again = Sweep {
-            before: sweep.strike(crash).0.copy(0),
-            work: &recovery,
-            includes_opening: true,
-        };
-        let mut trials = again.trials(&mut random, 0);
-        trials.retain(|trial| {
-            !is_exhaustive() || trial.sequel == SEQUELS[trial.step % SEQUELS.len()]
+    let (steps, mut random) = (sweep.steps(), Generator::new(1));
+    let mut trials = sweep.trials(&steps, &mut random, 2);
+    for step in syncs(&steps).chain([steps.len(); 5]) {
+        trials.push(Trial {
+            fault: Fault::PowerCut,
+            step,
+            sequel: Sequel::Nothing,
+            seed: random.bits(),
         });
-        for trial in &trials {
-            in_case(format_args!("{trial:?} in the recovery from {crash:?}"), || again.run(*trial));
-        }
-        count += trials.len();
     }
+    sweep.run_all(&trials);
+
+    let (mut count, work) = (trials.len(), &[Action::Read, Action::Close]);
+    let step = random.pick(&syncs(&steps).collect::<Vec<_>>());
+    let crash = Trial { fault: random.pick(&[Fault::Kill, Fault::PowerCut]), step, ..trials[0] };
+    in_case(format_args!("the recovery from {crash:?}"), || {
+        let recovery =
+            Sweep { before: sweep.strike(crash).0.copy(0), work, includes_opening: true };
+        let trials = recovery.trials(&recovery.steps(), &mut random, 1);
+        recovery.run_all(&trials);
+        count += trials.len();
+    });
     println!("{count} trials");
+}
+
+/// Always runs one fault and sequel at every sync of `work`, as often as `rounds` says.
+fn at_every_sync(before: &[Action], work: Action, fault: Fault, sequel: Sequel, rounds: usize) {
+    let sweep = Sweep { before: warehouse_after(before), work: &[work], includes_opening: false };
+    let (steps, mut random) = (sweep.steps(), Generator::new(1));
+    let chosen = std::iter::repeat_n(syncs(&steps), rounds).flatten();
+    let trials = chosen.map(|step| Trial { fault, step, sequel, seed: random.bits() });
+    sweep.run_all(&trials.collect::<Vec<_>>());
+}
+
+fn rollback() -> Action {
+    Action::Transact(Mode::RolledBack, vec![(Accounts, Overwrite(small(3, &[1])))])
+}
+
+#[test]
+fn a_full_disk_leaves_no_claim_behind() {
+    at_every_sync(&[], rollback(), Fault::Full, Sequel::Retry, 1);
+    at_every_sync(&[], minor(Log), Fault::Full, Sequel::Retry, 1);
+}
+
+#[test]
+fn what_a_dead_cleaner_removed_stays_removed() {
+    at_every_sync(&[], rollback(), Fault::Kill, Sequel::Retry, 3);
+}
+
+#[test]
+fn a_sync_that_fails_is_never_overlooked() {
+    at_every_sync(&[], commit([(Log, Delete(0..1))]), Fault::ErrorOnce, Sequel::Nothing, 8);
 }
 
 #[test]
@@ -202,7 +236,7 @@ fn a_large_commit() {
 
 #[test]
 fn a_rollback() {
-    sweep(&[], &[Action::Transact(Mode::RolledBack, vec![(Accounts, Overwrite(small(3, &[1])))])]);
+    sweep(&[], &[rollback()]);
 }
 
 #[test]
@@ -242,6 +276,20 @@ fn cleaning_what_a_reader_kept() {
         commit([(Log, Overwrite(small(3, &[1]))), (Accounts, Drop { with_database: false })]),
     ];
     sweep(&before, &[Action::Maintain]);
+}
+
+#[test]
+fn expiring_a_dropped_partition() {
+    let table = Create { stamp: 4, keeps_history: false };
+    let remake = [(Accounts, Drop { with_database: false }), (Accounts, table)];
+    let fill = commit([(Accounts, Overwrite(small(3, &[0, 1])))]);
+    sweep(&[commit(remake), fill, commit([(Accounts, DropPartition(1))])], &[Action::Maintain]);
+}
+
+#[test]
+fn making_a_plain_table() {
+    let before = [commit([(Text, Drop { with_database: false })])];
+    sweep(&before, &[commit([(Text, create(4)), (Text, Insert(small(3, &[1])))])]);
 }
 
 #[test]

@@ -209,3 +209,24 @@ fn start_write_back(file: &File, offset: u64, length: u64) {
 
 #[cfg(not(target_os = "linux"))]
 fn start_write_back(_: &File, _: u64, _: u64) {}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+    use crate::Host;
+
+    /// No simulation can show that these reach the system. Its refusal to sync a device or `/proc` does.
+    #[test]
+    fn every_sync_is_a_system_call() {
+        let (device, path) = (File::create("/dev/null").unwrap(), PathBuf::from("/dev/null"));
+        let writer = LocalWriter { path: path.clone(), file: device, written: 0, written_back: 0 };
+        let synced = [
+            Box::new(writer).finish(),
+            LocalStorage.sync_file(&path),
+            LocalStorage.sync_dir("/proc".as_ref()),
+        ];
+        for result in synced {
+            assert_eq!(result.unwrap_err().io_kind(), Some(ErrorKind::InvalidInput));
+        }
+    }
+}
