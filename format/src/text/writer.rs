@@ -12,9 +12,10 @@ use skep_types::{Error, Field, Result};
 use super::chunks::MAX_RECORD_BYTES;
 use super::format::{Owner, TextFormat, show_cell, show_delimiter};
 use super::json;
+use super::number::Marks;
 use super::source::Packing;
 use super::syntax::is_line_end;
-use super::values::{Shape, Values};
+use super::values::{Leaf, Shape, Values};
 use crate::{Pool, Task};
 
 const PIECE_ROWS: usize = 8192;
@@ -303,6 +304,11 @@ impl<'a> Line<'a> {
     ) -> Result<()> {
         let start = self.out.len();
         let item_count = match &values.shape {
+            Shape::Leaf(leaf @ (Leaf::Literal(_) | Leaf::Duration(..)))
+                if self.format.spelling.marks == Marks::Comma =>
+            {
+                return self.text(leaf.spell(row, scratch)?.replace('.', ",").as_bytes());
+            }
             Shape::Leaf(leaf) => return self.text(leaf.spell(row, scratch)?.as_bytes()),
             Shape::List(ranges, items) => self.join(level, ranges.of(row), |line, item| {
                 line.item(items, item, level + 1, scratch)

@@ -173,3 +173,12 @@ fn a_compressed_file_that_is_cut_short_is_an_error() {
         assert_refused(read(&bytes[..bytes.len() - 3], &[Type::Int], &hive), &["`f` is damaged"]);
     }
 }
+
+#[test]
+fn a_table_with_a_decimal_comma_is_written_with_one() {
+    let types = [Type::Decimal(9, 3), Type::Double, Type::Duration(Precision::Micros)];
+    let (fields, line) = (fields(types), "\"1,250\",\"0,125\",\"2,500000\"\n");
+    let format = format(&[("field.delim", ","), ("skep.text.decimal", ",")]);
+    let rows = batches(&TextFile::open(file(line), &fields, &format).unwrap()).unwrap();
+    assert_eq!(written(&rows[0], &fields, Some(&format), Packing::None).unwrap(), line.as_bytes());
+}
