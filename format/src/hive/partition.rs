@@ -19,6 +19,8 @@ const NULL_NAME: &str = "__HIVE_DEFAULT_PARTITION__";
 /// Hive has no name for the empty string: it turns it into NULL.
 const EMPTY_NAME: &str = "__SKEP_EMPTY_PARTITION__";
 
+const NANOS_PER_DAY: i64 = 86_400_000_000_000;
+
 /// The most bytes that common file systems allow in one part of a path.
 const MAX_COMPONENT_BYTES: usize = 255;
 /// Stands before the hash in a name that was cut. No whole name has it, since `%` is escaped.
@@ -38,6 +40,10 @@ pub fn partition_name(fields: &[Field], values: &[Value]) -> Result<String> {
         escape(&fold_name(&field.name), is_hidden(&field.name), &mut name);
         name.push('=');
         let value = value.cast(&field.data_type).map_err(|error| in_column(error, field))?;
+        if matches!(value, Value::Time(nanos) if !(0..NANOS_PER_DAY).contains(&nanos)) {
+            let problem = "the time lies outside 00:00:00 to 23:59:59.999999999, so it has no name; correct it";
+            return Err(in_column(Error::invalid(problem), field));
+        }
         match spell(&value, &field.data_type).as_deref() {
             None => name.push_str(NULL_NAME),
             Some("") => name.push_str(EMPTY_NAME),
@@ -246,6 +252,14 @@ mod tests {
         let paris = Type::TimestampTz(Precision::Nanos, "Europe/Paris".into());
         assert_eq!(named("2020-01-01 01:00:00.5", paris), "k=2020-01-01 00%3A00%3A00.5Z");
         assert_eq!(partition_name(&[Field::new("_k", Type::Int)], &[1.into()]).unwrap(), "%5Fk=1");
+    }
+
+    #[test]
+    fn a_time_outside_the_day_names_no_partition() {
+        let fields = [Field::new("k", Type::Time(Precision::Nanos))];
+        for value in ["23:59:60.5".into(), Value::Time(NANOS_PER_DAY), Value::Time(-1)] {
+            assert!(partition_name(&fields, &[value]).unwrap_err().to_string().contains("outside"));
+        }
     }
 
     #[test]
