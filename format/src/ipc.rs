@@ -15,9 +15,10 @@ pub(crate) fn encode(batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
 }
 
 pub(crate) fn decode(bytes: &[u8]) -> Result<RecordBatch> {
-    Ok(StreamReader::try_new(bytes, None)?
-        .next()
-        .ok_or_else(|| Error::corrupt("it has no rows"))??)
+    // Arrow's reader panics at some streams whose parts do not fit each other.
+    let first = std::panic::catch_unwind(|| StreamReader::try_new(bytes, None)?.next().transpose());
+    let first = first.map_err(|_| Error::corrupt("its rows are malformed"))?;
+    first?.ok_or_else(|| Error::corrupt("it has no rows"))
 }
 
 /// A batch that was moved out of memory.
@@ -41,5 +42,35 @@ impl SpilledBatch {
         let mut bytes = vec![0; self.length];
         self.file.read_at(self.offset, &mut bytes)?;
         decode(&bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{ArrayRef, Int64Array, UnionArray};
+    use skep_types::Type;
+
+    use super::*;
+
+    #[test]
+    fn no_changed_byte_is_a_panic() {
+        let arrow::datatypes::DataType::Union(fields, _) =
+            Type::Union(vec![Type::BigInt]).to_arrow()
+        else {
+            unreachable!()
+        };
+        let values: ArrayRef = Arc::new(Int64Array::from(vec![7]));
+        let union = UnionArray::try_new(fields, vec![0].into(), Some(vec![0].into()), vec![values]);
+        let batch = RecordBatch::try_from_iter([("u", Arc::new(union.unwrap()) as ArrayRef)]);
+        let mut bytes = Vec::new();
+        encode(&batch.unwrap(), &mut bytes).unwrap();
+        let is_refused = |at: &usize| {
+            let mut changed = bytes.clone();
+            changed[*at] ^= 1;
+            decode(&changed).is_err()
+        };
+        assert!((0..bytes.len()).filter(is_refused).count() > 50);
     }
 }

@@ -12,7 +12,7 @@ use skep::arrow::error::ArrowError;
 use skep::arrow::ffi::FFI_ArrowSchema;
 use skep::arrow::ffi_stream::{FFI_ArrowArrayStream, RecordBatchStreamReader};
 use skep::arrow::ipc::root_as_footer;
-use skep::{Batches, Error, Result, batch_bytes};
+use skep::{Batches, Error, MAX_TYPE_DEPTH, Result, batch_bytes};
 
 use crate::error::{Failure, Fallible};
 use crate::process::ProcessLocal;
@@ -27,7 +27,13 @@ pub fn import_stream(exporter: &Bound<'_, PyAny>) -> Fallible<Batches> {
     let pointer =
         capsule.cast::<PyCapsule>().map_err(PyErr::from)?.pointer_checked(Some(STREAM))?;
     // SAFETY: a capsule of this name holds an `ArrowArrayStream`, which its consumer moves out.
-    let stream = unsafe { FFI_ArrowArrayStream::from_raw(pointer.as_ptr().cast()) };
+    let mut stream = unsafe { FFI_ArrowArrayStream::from_raw(pointer.as_ptr().cast()) };
+    let stream = py.detach(move || {
+        let mut schema = FFI_ArrowSchema::empty();
+        // SAFETY: the callback is this stream's own, and may be called any number of times.
+        let status = stream.get_schema().map(|get| unsafe { get(&mut stream, &mut schema) });
+        (status == Some(0)).then(|| check_depth(&schema)).transpose().map(|_| stream)
+    })?;
     let reader = py.detach(|| RecordBatchStreamReader::try_new(stream)).map_err(|error| {
         Failure::invalid(format!("the data is not a table of named columns: {error}"))
     })?;
@@ -57,7 +63,24 @@ pub fn import_schema(exporter: &Bound<'_, PyAny>) -> Fallible<Schema> {
     let pointer =
         capsule.cast::<PyCapsule>().map_err(PyErr::from)?.pointer_checked(Some(SCHEMA))?;
     // SAFETY: a capsule of this name holds an `ArrowSchema`, and it outlives this borrow.
-    Ok(Schema::try_from(unsafe { pointer.cast::<FFI_ArrowSchema>().as_ref() })?)
+    let schema = unsafe { pointer.cast::<FFI_ArrowSchema>().as_ref() };
+    check_depth(schema)?;
+    Ok(Schema::try_from(schema)?)
+}
+
+/// Arrow imports a schema by recursion, however deep it is.
+fn check_depth(schema: &FFI_ArrowSchema) -> Result<()> {
+    let mut pending = vec![(schema, 0)];
+    while let Some((node, depth)) = pending.pop() {
+        // A map takes two levels here.
+        if depth > 2 * MAX_TYPE_DEPTH + 1 {
+            return Err(Error::invalid(format!(
+                "the schema is nested more than {MAX_TYPE_DEPTH} levels deep; flatten it"
+            )));
+        }
+        pending.extend(node.children().chain(node.dictionary()).map(|child| (child, depth + 1)));
+    }
+    Ok(())
 }
 
 pub fn export_schema<'py>(py: Python<'py>, schema: &Schema) -> Fallible<Bound<'py, PyCapsule>> {

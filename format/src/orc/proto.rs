@@ -47,28 +47,57 @@ pub mod encoding {
     pub const DICTIONARY_V2: u32 = 3;
 }
 
+/// A message that is parsed from a file's bytes.
+pub trait Parsed: Message + Default {
+    /// The tag of the fields that hold lists, which can grow twentyfold in memory, and the most
+    /// bytes that those fields may take.
+    const LISTS: (u32, usize) = (0, MAX_MESSAGE_BYTES);
+}
+
+impl Parsed for List {}
+impl Parsed for BloomFilter {}
+impl Parsed for Footer {
+    const LISTS: (u32, usize) = (4, 8 << 20);
+}
+impl Parsed for StripeFooter {
+    const LISTS: (u32, usize) = (2, 40 << 20);
+}
+impl Parsed for RowIndex {
+    const LISTS: (u32, usize) = (1, 16 << 20);
+}
+impl Parsed for ColumnStatistics {
+    const LISTS: (u32, usize) = (5, 1 << 10);
+}
+
 /// Whether a message is small enough to parse. A two-byte field can become a hundred bytes in
 /// memory, so the fields are counted too.
-pub fn is_within_limits(mut bytes: &[u8]) -> bool {
+pub fn is_within_limits<M: Parsed>(mut bytes: &[u8]) -> bool {
     if bytes.len() > MAX_MESSAGE_BYTES {
         return false;
     }
-    let mut fields_left = MAX_MESSAGE_FIELDS;
-    while bytes.len() / 2 > fields_left {
-        let skipped = decode_key(&mut bytes)
-            .and_then(|(tag, wire)| skip_field(wire, tag, &mut bytes, DecodeContext::default()));
-        if skipped.is_err() || fields_left == 0 {
+    let (mut fields_left, (lists_tag, mut list_bytes_left)) = (MAX_MESSAGE_FIELDS, M::LISTS);
+    while bytes.len() > list_bytes_left.min(2 * fields_left) {
+        let before = bytes.len();
+        let skipped = decode_key(&mut bytes).and_then(|(tag, wire)| {
+            skip_field(wire, tag, &mut bytes, DecodeContext::default()).map(|()| tag)
+        });
+        // Parsing stops at the same damage.
+        let Ok(tag) = skipped else { return true };
+        let list_bytes = if tag == lists_tag { before - bytes.len() } else { 0 };
+        if fields_left == 0 || list_bytes > list_bytes_left {
             return false;
         }
-        fields_left -= 1;
+        (fields_left, list_bytes_left) = (fields_left - 1, list_bytes_left - list_bytes);
     }
     true
 }
 
 /// Parses the message that errors call `name`.
-pub fn decode<M: Message + Default>(bytes: Bytes, name: &str) -> Result<M> {
-    let message = is_within_limits(&bytes).then(|| M::decode(bytes).ok()).flatten();
-    message.ok_or_else(|| Error::corrupt(format!("the {name} is damaged")))
+pub fn decode<M: Parsed>(bytes: Bytes, name: &str) -> Result<M> {
+    if !is_within_limits::<M>(&bytes) {
+        return Err(Error::unsupported(format!("the {name} is over the limit on its entries")));
+    }
+    M::decode(bytes).map_err(|_| Error::corrupt(format!("the {name} is damaged")))
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -186,7 +186,9 @@ fn bombs_and_deep_schemas_are_refused() {
     let empty_types = zstd::bulk::compress(&nested(4, &[]).repeat(128 << 10), 1).unwrap();
     let chunk = [&(2 * empty_types.len()).to_le_bytes()[..3], &empty_types].concat();
     assert!(refusal(file_of(&[], &chunk.repeat(40_000), Codec::Zstd)).contains("over the limit"));
-    assert!(refusal(file_of(&[], &chunk.repeat(400), Codec::Zstd)).contains("footer is damaged"));
+    assert!(
+        refusal(file_of(&[], &chunk.repeat(400), Codec::Zstd)).contains("limit on its entries")
+    );
 
     let list = |id: u64| nested(4, &[number(1, 10), number(2, id + 1)]);
     let types: Vec<u8> = (0..10_000).flat_map(list).chain(nested(4, &[number(1, 3)])).collect();

@@ -15,6 +15,7 @@ mod operators;
 mod prepare;
 mod relations;
 mod set_operations;
+mod size;
 mod table_functions;
 mod using;
 

@@ -10,6 +10,7 @@ use skep::{Error, fold_name};
 use super::calls::{to_call, wrap};
 use super::generators::{is_generator, lateral_join, nest_views};
 use super::names::{DUPLICATE, Spellings};
+use super::size;
 use super::using::shared_columns;
 use crate::SqlError;
 use crate::error::{SqlResult, too_deep};
@@ -22,12 +23,14 @@ const MAX_DEPTH: usize = 256;
 const MAX_TITLE_LENGTH: usize = 80;
 
 pub(super) fn query(query: &mut Query, spellings: &mut Spellings) -> SqlResult<()> {
+    size::check(query)?;
     let mut preparer = Preparer::new(spellings);
     preparer.is_outermost = true;
     query.visit(&mut preparer).break_value().map_or(Ok(()), |error| Err(*error))
 }
 
 pub(super) fn expression(expr: &mut Expr, spellings: &mut Spellings) -> SqlResult<()> {
+    size::check(expr)?;
     VisitMut::visit(expr, &mut Preparer::new(spellings))
         .break_value()
         .map_or(Ok(()), |error| Err(*error))

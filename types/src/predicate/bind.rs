@@ -9,7 +9,7 @@ use super::{Comparison, Predicate, col};
 use crate::value::canonical_float;
 use crate::{Error, Field, Result, Type, Value, same_name, suggestion};
 
-const MAX_DEPTH: usize = 256;
+pub(super) const MAX_DEPTH: usize = 256;
 
 /// Where a literal lies among the values of a type.
 enum Fit {

@@ -184,6 +184,7 @@ impl Predicate {
                     kept = inner
                 }
                 (Self::And(inner), true) | (Self::Or(inner), false) => kept.extend(inner),
+                (term, _) if term.is_past_saving() => return term,
                 (term, _) => kept.push(term),
             }
         }
@@ -192,6 +193,23 @@ impl Predicate {
             (_, true) => Self::And(kept),
             (_, false) => Self::Or(kept),
         }
+    }
+
+    /// Whether it is so deep that [`bind`](Self::bind) will refuse whatever is built on it. Then
+    /// nothing more is, since cloning or dropping the result could overflow the stack.
+    fn is_past_saving(&self) -> bool {
+        fn exceeds(predicate: &Predicate, depth: usize) -> bool {
+            match predicate {
+                _ if depth == 0 => true,
+                Predicate::Not(inner) => exceeds(inner, depth - 1),
+                Predicate::And(terms) | Predicate::Or(terms) => {
+                    terms.iter().any(|term| exceeds(term, depth - 1))
+                }
+                _ => false,
+            }
+        }
+        // The margin is for joining predicates that are bound already.
+        exceeds(self, 2 * bind::MAX_DEPTH)
     }
 
     /// The terms that must all hold.
@@ -309,7 +327,7 @@ impl std::ops::Not for Predicate {
     type Output = Self;
 
     fn not(self) -> Self {
-        Self::Not(Box::new(self))
+        if self.is_past_saving() { self } else { Self::Not(Box::new(self)) }
     }
 }
 

@@ -1,6 +1,10 @@
 //! Parquet files, through Arrow's own reader and writer.
 
+mod input;
+mod levels;
+mod limits;
 mod read;
+mod thrift;
 mod write;
 
 use parquet::errors::ParquetError;

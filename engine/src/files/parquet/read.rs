@@ -1,15 +1,12 @@
 //! Reads a Parquet file in splits, passing over the row groups that its statistics rule out.
 
 use std::collections::HashMap;
-use std::fmt::Display;
-use std::io::{self, BufReader};
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{Array, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit, TimestampMicrosecondType};
-use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{
@@ -18,15 +15,15 @@ use parquet::arrow::arrow_reader::{
 };
 use parquet::basic::Type as PhysicalType;
 use parquet::errors::ParquetError;
-use parquet::file::reader::{ChunkReader, Length};
 use skep_format::Split;
 use skep_format::orc::ReadCounters;
-use skep_storage::{FileCursor, ReadFile};
+use skep_storage::ReadFile;
 use skep_types::{
-    Bounds, Error, Field, Predicate, Result, Value, arrow_schema, conform, fields_from_arrow,
+    Bounds, Field, Predicate, Result, Value, arrow_schema, conform, fields_from_arrow,
 };
 
-use super::own_error;
+use super::input::Input;
+use super::limits::{check_footer, most_batch_rows};
 
 const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: usize = 4 << 20;
@@ -42,8 +39,9 @@ pub(crate) struct ParquetFile {
 impl ParquetFile {
     pub fn open(file: Arc<dyn ReadFile>) -> Result<Self> {
         let input = Input(file);
-        let metadata = ArrowReaderMetadata::load(&input, ArrowReaderOptions::new());
-        let metadata = metadata.map_err(|error| input.failure(error))?;
+        check_footer(&input)?;
+        let metadata =
+            input.call(|| ArrowReaderMetadata::load(&input, ArrowReaderOptions::new()))?;
         let mut file = Self { input, metadata, fields: Vec::new() };
         file.widen_old_timestamps()?;
         let fields = fields_from_arrow(file.metadata.schema());
@@ -68,11 +66,13 @@ impl ParquetFile {
             let micros = DataType::Timestamp(TimeUnit::Microsecond, zone);
             fields[column] = Arc::new(fields[column].as_ref().clone().with_data_type(micros));
             let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
-            let wide = ArrowReaderMetadata::try_new(self.metadata.metadata().clone(), options);
-            let wide = wide.map_err(|error| self.input.failure(error))?;
-            let reader = self.builder(&wide, &[column]).build();
-            for batch in reader.map_err(|error| self.input.failure(error))? {
-                let batch = batch.map_err(|error| self.input.damaged(error))?;
+            let stored = self.metadata.metadata().clone();
+            for group in stored.row_groups() {
+                most_batch_rows(&self.input, group, &[column])?;
+            }
+            let wide = self.input.call(|| ArrowReaderMetadata::try_new(stored, options))?;
+            let mut reader = self.input.call(|| self.builder(&wide, &[column]).build())?;
+            while let Some(batch) = self.input.call(|| reader.next().transpose())? {
                 let mut times =
                     batch.column(0).as_primitive::<TimestampMicrosecondType>().iter().flatten();
                 if times.any(|micros| micros.checked_mul(1000).is_none()) {
@@ -111,7 +111,9 @@ impl ParquetFile {
         let bounds: HashMap<&str, Vec<Bounds>> = pruner
             .columns()
             .into_iter()
-            .filter_map(|name| Some((name, self.bounds(name)?)))
+            .filter_map(|name| {
+                Some((name, self.input.call(|| Ok::<_, ParquetError>(self.bounds(name))).ok()??))
+            })
             .collect();
         let fields: Vec<Field> =
             columns.iter().map(|column| self.fields[*column].clone()).collect();
@@ -141,19 +143,18 @@ impl ParquetFile {
             let pieces =
                 if can_skip { row_count.div_ceil(SPLIT_BATCHES * batch_rows).min(1024) } else { 1 };
             let split_rows = row_count.div_ceil(pieces);
+            let most_rows = Arc::new(OnceLock::new());
             for start in (0..row_count).step_by(split_rows) {
                 let rows = start..row_count.min(start + split_rows);
                 let (file, schema, columns) = (self.clone(), schema.clone(), columns.clone());
+                let most_rows = most_rows.clone();
                 splits.push(Split::new(rows.len() as u64, move || {
-                    let (reader, failure) = match file.reader(&columns, group, rows, batch_rows) {
-                        Ok(reader) => (Some(reader), None),
-                        Err(error) => (None, Some(Err(error))),
-                    };
-                    failure.into_iter().chain(reader.into_iter().flatten().map(move |batch| {
-                        let batch = batch.map_err(|error| file.input.damaged(error))?;
-                        file.arranged(&batch, &columns, &schema)
-                            .map_err(|error| error.at(file.input.place()))
-                    }))
+                    let stored = file.metadata.metadata().row_group(group);
+                    let most =
+                        most_rows.get_or_init(|| most_batch_rows(&file.input, stored, &columns));
+                    let reader = (most.clone())
+                        .and_then(|most| file.reader(&columns, group, rows, batch_rows.min(most)));
+                    file.batches(reader, columns, schema)
                 }));
             }
         }
@@ -180,7 +181,26 @@ impl ParquetFile {
         let builder = self.builder(&self.metadata, columns).with_row_groups(vec![group]);
         let builder =
             builder.with_batch_size(batch_rows).with_offset(rows.start).with_limit(rows.len());
-        builder.build().map_err(|error| self.input.failure(error))
+        self.input.call(|| builder.build())
+    }
+
+    /// No batch follows an error.
+    fn batches(
+        self: Arc<Self>,
+        reader: Result<ParquetRecordBatchReader>,
+        columns: Arc<[usize]>,
+        schema: SchemaRef,
+    ) -> impl Iterator<Item = Result<RecordBatch>> {
+        let mut rest = Some(reader);
+        std::iter::from_fn(move || {
+            let next = rest.take()?.and_then(|mut reader| {
+                let batch = self.input.call(|| reader.next().transpose())?;
+                rest = Some(Ok(reader));
+                let arranged = batch.map(|batch| self.arranged(&batch, &columns, &schema));
+                arranged.transpose().map_err(|error| error.at(self.input.place()))
+            });
+            next.transpose()
+        })
     }
 
     /// The reader gives columns in the file's order, and in the types that its writer had.
@@ -244,46 +264,5 @@ impl ParquetFile {
             }
         });
         Some(bounds.collect())
-    }
-}
-
-#[derive(Clone)]
-struct Input(Arc<dyn ReadFile>);
-
-impl Input {
-    fn place(&self) -> String {
-        format!("`{}`", self.0.path().display())
-    }
-
-    fn failure(&self, error: ParquetError) -> Error {
-        own_error(error).unwrap_or_else(|cause| self.damaged(cause))
-    }
-
-    fn damaged(&self, cause: impl Display) -> Error {
-        Error::corrupt(format!("{} is not a Parquet file, or is damaged ({cause})", self.place()))
-    }
-}
-
-impl Length for Input {
-    fn len(&self) -> u64 {
-        self.0.size_bytes()
-    }
-}
-
-impl ChunkReader for Input {
-    type T = BufReader<FileCursor>;
-
-    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
-        const PAGE_HEADER_BYTES: usize = 1024;
-        Ok(BufReader::with_capacity(PAGE_HEADER_BYTES, FileCursor::new(self.0.clone(), start)))
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
-        if start.saturating_add(length as u64) > self.len() {
-            return Err(ParquetError::EOF("a page lies past the end of the file".into()));
-        }
-        let mut bytes = vec![0; length];
-        self.0.read_at(start, &mut bytes).map_err(io::Error::other)?;
-        Ok(bytes.into())
     }
 }

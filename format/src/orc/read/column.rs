@@ -16,7 +16,7 @@ use super::decimal::Decimals;
 use super::input::{Input, Positions};
 use super::integers::{Format, Integers};
 use super::nested::Nested;
-use super::span::{Budget, Source, Span};
+use super::span::{Budget, Source, Span, kept};
 use super::strings::{Strings, Test};
 use super::stripe::{Stripe, StripeFooter};
 use super::timestamp::Timestamps;
@@ -129,6 +129,11 @@ impl<'a> Selection<'a> {
         Self { spans: spans.into(), valid: None }
     }
 
+    /// The length of the array.
+    pub fn slot_count(&self) -> usize {
+        self.valid.as_deref().map_or_else(|| kept(&self.spans), Bits::len)
+    }
+
     pub fn borrowed(&self) -> Selection<'_> {
         Selection {
             spans: Cow::Borrowed(&self.spans),
@@ -214,6 +219,8 @@ impl Decoder {
     }
 
     pub fn read(&mut self, mut selection: Selection, budget: &Budget) -> Result<ArrayRef> {
+        // What has no fixed width takes an offset, and the length that it is made from.
+        budget.spend(selection.slot_count(), self.data_type.primitive_width().unwrap_or(8))?;
         if let Some(present) = &mut self.present {
             selection.narrow(present)?;
         }
@@ -259,7 +266,7 @@ impl Decoder {
             Values::Strings(strings) => {
                 let entries = strings.gather(spans, valid, budget)?;
                 if let (DataType::FixedSizeBinary(width), Some(valid)) = (data_type, valid) {
-                    budget.bytes.spend(*width as usize * (valid.len() - valid.count_ones()))?;
+                    budget.spend(*width as usize * (valid.len() - valid.count_ones()), 1)?;
                 }
                 entries.into_array(selection.into_nulls())
             }

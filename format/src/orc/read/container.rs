@@ -8,6 +8,7 @@ use prost::Message;
 use skep_storage::ReadFile;
 use skep_types::{Error, Result, checksum};
 
+use super::holdings::Holdings;
 use super::{Cache, OpenOptions, ReadCounters};
 use crate::orc::Codec;
 use crate::orc::compression::{HEADER_BYTES, parse_header};
@@ -27,6 +28,7 @@ pub struct Container {
     pub block_bytes: usize,
     pub writer_version: u32,
     pub footer: proto::Footer,
+    pub holdings: Arc<Holdings>,
     /// The bytes from `tail_start` to the end of the file.
     tail: Bytes,
     tail_start: u64,
@@ -68,6 +70,7 @@ impl Container {
             block_bytes: 0,
             writer_version: 0,
             footer: proto::Footer::default(),
+            holdings: Arc::default(),
             tail: tail.into(),
             tail_start,
             metadata_extent: (0, 0),
@@ -123,11 +126,19 @@ impl Container {
         if self.footer.encryption.is_some() {
             return Err(Error::unsupported("it has encrypted columns; decrypt it first"));
         }
-        self.check_stripes(stripes_end).ok_or_else(|| Error::corrupt("the footer is damaged"))
+        let row_count = self.check_stripes(stripes_end);
+        let row_count = row_count.ok_or_else(|| Error::corrupt("the footer is damaged"))?;
+        // A plan lists every row group, and each has some bytes in a file that really has them.
+        let most_groups = (self.file.size_bytes() / 16).max(1 << 20);
+        self.footer.row_index_stride.take_if(|stride| row_count / most_groups > (*stride).into());
+        if !self.is_own() {
+            self.holdings = Arc::new(Holdings::limited_to(crate::plausible_bytes(&*self.file)));
+        }
+        Ok(())
     }
 
-    /// Stripes follow each other within the file, and their rows add up.
-    fn check_stripes(&self, stripes_end: u64) -> Option<()> {
+    /// Stripes follow each other within the file, and their rows add up. Gives the sum.
+    fn check_stripes(&self, stripes_end: u64) -> Option<u64> {
         let (mut end, mut row_count) = (0, 0);
         for stripe in &self.footer.stripes {
             (stripe.offset() >= end && stripe.number_of_rows() <= MAX_STRIPE_ROWS).then_some(())?;
@@ -137,7 +148,7 @@ impl Container {
         }
         let has_schema = !self.footer.types.is_empty() || row_count == 0;
         let rows_agree = self.footer.number_of_rows.is_none_or(|rows| rows == row_count);
-        (end <= stripes_end && has_schema && rows_agree).then_some(())
+        (end <= stripes_end && has_schema && rows_agree).then_some(row_count)
     }
 
     pub fn has_header(&self) -> Result<bool> {
@@ -252,7 +263,8 @@ impl Container {
     pub fn read_stripe_statistics(&self) -> Result<Vec<Bytes>> {
         let bytes = self.read_message(self.metadata_extent, self.footer.metadata_crc, None);
         let bytes = unless_too_large(bytes)?.unwrap_or_default();
-        Ok(proto::decode::<proto::List>(bytes, "list of stripe statistics")?.items)
+        let list = proto::decode::<proto::List>(bytes, "list of stripe statistics");
+        Ok(unless_too_large(list)?.unwrap_or_default().items)
     }
 }
 

@@ -7,6 +7,7 @@ use skep_types::{Error, Result};
 
 use super::cache::Part;
 use super::container::{check_crc, cut_short, message_too_large};
+use super::holdings::Held;
 use super::stripe::{Extent, Stripe};
 use crate::orc::compression::{HEADER_BYTES, parse_header};
 use crate::orc::{Codec, proto};
@@ -37,6 +38,7 @@ pub struct Input {
     next_chunk: u64,
     /// The chunk expanded last, which a seek often lands in again.
     last: Option<Expanded>,
+    held: Held,
 }
 
 #[derive(Clone)]
@@ -72,6 +74,7 @@ impl Input {
         let is_selective = positions.is_some() && stripe.is_selective.get() == Some(&true);
         Self {
             wanted_end: if is_selective { 0 } else { end.unwrap_or(u64::MAX).min(extent.length) },
+            held: stripe.container.holdings.nothing(),
             stripe,
             extent,
             positions,
@@ -254,6 +257,7 @@ impl Input {
                 let mut bytes = Vec::with_capacity(bound);
                 self.codec().expand(&chunk.body, bound, &mut bytes)?;
                 bytes.shrink_to_fit();
+                self.held.grow_to(bytes.len())?;
                 bytes.into()
             }
             None => chunk.body,

@@ -15,6 +15,7 @@ mod container;
 mod cursor;
 mod decimal;
 mod file;
+mod holdings;
 mod input;
 mod integers;
 mod nested;

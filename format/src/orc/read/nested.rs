@@ -10,7 +10,7 @@ use skep_types::{Error, Result};
 
 use super::bytes::ByteRuns;
 use super::column::{Decoder, Opener, Selection, malformed};
-use super::span::{BLOCK_VALUES, Budget, Keep, Source, Span, kept, push_span};
+use super::span::{BLOCK_VALUES, Budget, Keep, Source, Span, push_span};
 use super::strings::Lengths;
 use crate::orc::bits::Bits;
 use crate::orc::kernels::{compact, offsets, spread};
@@ -71,7 +71,7 @@ impl Nested {
         let (lengths, inner) = match &mut self.shape {
             Shape::Struct(_) => (Vec::new(), selection.borrowed()),
             Shape::List(lengths, _) | Shape::Map(lengths, ..) => {
-                let (lengths, spans) = lengths.gather(spans, valid, &budget.elements)?;
+                let (lengths, spans) = lengths.gather(spans, valid, budget)?;
                 (lengths, Selection { spans: spans.into(), valid: None })
             }
             Shape::FixedList(lengths, _, size) => {
@@ -94,7 +94,7 @@ impl Nested {
         mut children: Vec<ArrayRef>,
         selection: Selection,
     ) -> arrow::error::Result<ArrayRef> {
-        let len = selection.valid.as_deref().map_or_else(|| kept(&selection.spans), Bits::len);
+        let len = selection.slot_count();
         let nulls = selection.into_nulls();
         let offsets = || OffsetBuffer::new(offsets(lengths).into());
         Ok(match &self.shape {
@@ -126,13 +126,13 @@ fn fixed_elements(
     selection: &Selection,
     budget: &Budget,
 ) -> Result<Selection<'static>> {
-    let (lengths, spans) = lengths.gather(&selection.spans, None, &budget.elements)?;
+    let (lengths, spans) = lengths.gather(&selection.spans, None, budget)?;
     if lengths.iter().any(|length| *length != size) {
         return Err(Error::corrupt("a list of a fixed size has another size"));
     }
     let mut slots = None;
     if let Some(valid) = &selection.valid {
-        budget.elements.spend((valid.len() - lengths.len()) * size as usize)?;
+        budget.spend((valid.len() - lengths.len()) * size as usize, 1)?;
         let slots = slots.insert(Bits::default());
         (0..valid.len()).for_each(|row| slots.push_repeated(valid.get(row), size as usize));
     }

@@ -11,6 +11,7 @@ use skep_types::{Error, Result};
 use super::container::Container;
 use crate::orc::bits::Bits;
 use crate::orc::kernels::compact;
+use crate::{ALWAYS_PLAUSIBLE_BYTES, plausible_bytes};
 
 /// The values that are decoded at once when only some are kept. They stay in the CPU's first cache.
 pub const BLOCK_VALUES: usize = 2048;
@@ -134,49 +135,29 @@ pub fn too_large() -> Error {
     Error::invalid("a row expands to more than can be held, so the file may be damaged")
 }
 
-/// The bytes of text, and the list elements, that the columns of a batch may still take.
-pub struct Budget {
-    pub bytes: Allowance,
-    pub elements: Allowance,
-}
+/// The bytes that the columns of a batch may still take.
+pub struct Budget(Cell<usize>);
 
 impl Budget {
-    const BATCH_BYTES: usize = 1 << 28;
-    const BATCH_ELEMENTS: usize = 1 << 24;
-
-    fn new(bytes: usize, elements: usize) -> Self {
-        Self { bytes: Allowance(bytes.into()), elements: Allowance(elements.into()) }
-    }
-
     pub fn for_batch() -> Self {
-        Self::new(Self::BATCH_BYTES, Self::BATCH_ELEMENTS)
+        Self(ALWAYS_PLAUSIBLE_BYTES.into())
     }
 
     /// For what cannot be cut smaller: one row, or a dictionary. Skep reads back whatever it wrote,
     /// but another writer's small file that expands to gigabytes is taken for a bomb.
     pub fn for_whole(container: &Container) -> Self {
-        const MAX_EXPANSION: usize = 64;
-        let plausible = match container.is_own() {
-            true => usize::MAX,
-            false => (container.file.size_bytes() as usize).saturating_mul(MAX_EXPANSION),
-        };
-        Self::new(plausible.max(Self::BATCH_BYTES), plausible.max(Self::BATCH_ELEMENTS))
+        Self(if container.is_own() { usize::MAX } else { plausible_bytes(&*container.file) }.into())
     }
-}
 
-pub struct Allowance(Cell<usize>);
-
-impl Allowance {
-    /// The most that one array can take, as Arrow's offsets have 32 bits.
+    /// The most bytes or elements that one array can have, as Arrow's offsets have 32 bits.
     pub fn left(&self) -> usize {
         self.0.get().min(i32::MAX as usize)
     }
 
-    pub fn spend(&self, amount: usize) -> Result<()> {
-        if amount > self.left() {
-            return Err(too_large());
-        }
-        self.0.set(self.0.get() - amount);
+    /// Takes the room for an array of `count` values.
+    pub fn spend(&self, count: usize, value_bytes: usize) -> Result<()> {
+        let left = self.0.get().checked_sub(count.saturating_mul(value_bytes));
+        self.0.set(left.filter(|_| count <= i32::MAX as usize).ok_or_else(too_large)?);
         Ok(())
     }
 }

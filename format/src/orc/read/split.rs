@@ -202,7 +202,7 @@ impl Reader {
             };
             let decoded = cursor.read(pieces, decode)?;
             // The buffers of a finished column are worth more to the next one.
-            if !groups.is_empty() {
+            if !groups.is_empty() && !stripe.container.holdings.are_large() {
                 self.cursors.insert((position, purpose), cursor);
             }
             Ok(decoded)

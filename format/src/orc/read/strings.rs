@@ -11,11 +11,14 @@ use super::column::Opener;
 use super::input::Input;
 use super::integers::Integers;
 use super::span::{
-    Allowance, BLOCK_VALUES, Budget, Keep, Source, Span, kept, push_span, too_large, with_capacity,
+    BLOCK_VALUES, Budget, Keep, Source, Span, kept, push_span, too_large, with_capacity,
 };
 use crate::orc::bits::Bits;
 use crate::orc::kernels::{Dictionary, Entries, PickError, compact, extremes, look_up, spread};
 use crate::orc::proto::stream;
+
+/// What an entry of a dictionary takes beside its bytes, at the most.
+const BYTES_PER_ENTRY: usize = 16;
 
 /// A `LENGTH` stream.
 pub struct Lengths(pub Integers<i32>);
@@ -33,12 +36,12 @@ impl Lengths {
     }
 
     /// The lengths that `spans` keep, with a zero wherever `valid` is not set, and the spans of
-    /// what they measure, whose kept part is taken from `allowance`.
+    /// what they measure, whose kept part is taken from `budget`.
     pub fn gather(
         &mut self,
         spans: &[Span],
         valid: Option<&Bits>,
-        allowance: &Allowance,
+        budget: &Budget,
     ) -> Result<(Vec<i32>, Vec<Span>)> {
         let mut lengths = with_capacity(kept(spans))?;
         let (mut inner, mut block) = (Vec::new(), Vec::new());
@@ -74,7 +77,7 @@ impl Lengths {
                 }
             }
         }
-        allowance.spend(kept(&inner))?;
+        budget.spend(kept(&inner), 1)?;
         if let Some(valid) = valid {
             lengths = spread(&lengths, valid.words(), valid.len(), 0);
         }
@@ -96,7 +99,7 @@ impl Strings {
         };
         let dictionary = opener.stripe.part(Part::Dictionary(opener.id), || {
             let budget = Budget::for_whole(&opener.stripe.container);
-            budget.elements.spend(entry_count as usize)?;
+            budget.spend(entry_count as usize, BYTES_PER_ENTRY)?;
             let lengths =
                 Lengths(Integers::new(opener.whole(stream::LENGTH), opener.format(false)));
             let mut entries = Self::Direct {
@@ -120,15 +123,15 @@ impl Strings {
     ) -> Result<Entries> {
         match self {
             Self::Direct { bytes, lengths, is_text } => {
-                let (lengths, spans) = lengths.gather(spans, valid, &budget.bytes)?;
+                let (lengths, spans) = lengths.gather(spans, valid, budget)?;
                 Entries::new(&lengths, gather_bytes(bytes, &spans)?, *is_text).ok_or_else(|| {
                     Error::corrupt("a string is not UTF-8; such a column must be written as binary")
                 })
             }
             Self::Coded { codes, dictionary } => {
-                let entries = dictionary.pick(codes.gather(spans)?, valid, budget.bytes.left());
+                let entries = dictionary.pick(codes.gather(spans)?, valid, budget.left());
                 let entries = entries.map_err(refusal)?;
-                budget.bytes.spend(entries.size_bytes())?;
+                budget.spend(entries.size_bytes(), 1)?;
                 Ok(entries)
             }
         }

@@ -10,6 +10,7 @@ use skep_types::{Error, Result};
 use super::ReadCounters;
 use super::cache::{Item, Key, Part};
 use super::container::{Container, unless_too_large};
+use super::holdings::Held;
 use super::input::Input;
 use crate::orc::proto::{self, encoding, stream};
 
@@ -58,6 +59,7 @@ pub struct Stripe {
     number: usize,
     /// Each part is loaded once for all of the stripe's splits.
     parts: Mutex<HashMap<Part, Arc<OnceLock<Result<Item>>>>>,
+    held: Held,
 }
 
 impl Stripe {
@@ -68,6 +70,7 @@ impl Stripe {
     ) -> Arc<Self> {
         let container = container.clone();
         Arc::new(Self {
+            held: container.holdings.nothing(),
             container,
             counters,
             is_selective: OnceLock::new(),
@@ -114,6 +117,7 @@ impl Stripe {
                 return Ok(item);
             }
             let (loaded, size_bytes) = load()?;
+            self.held.add(size_bytes)?;
             let item: Item = Arc::new(loaded);
             if let Some(cache) = cache {
                 cache.insert(self.key(part), item.clone(), size_bytes);
@@ -163,7 +167,8 @@ impl Stripe {
         let index = self.part(Part::RowIndex(column), || {
             let bytes = self.index_bytes(column, stream::ROW_INDEX)?;
             let size_bytes = bytes.len();
-            let index: proto::RowIndex = proto::decode(bytes, "row index")?;
+            let index: proto::RowIndex =
+                unless_too_large(proto::decode(bytes, "row index"))?.unwrap_or_default();
             let entry_bytes =
                 |entry: &proto::RowIndexEntry| size_of_val(entry) + 8 * entry.positions.capacity();
             let size_bytes = size_bytes + index.entries.iter().map(entry_bytes).sum::<usize>();

@@ -55,9 +55,9 @@ impl StreamWriter {
     }
 
     /// The stored form of a message without which the file cannot be read.
-    pub fn readable_message(codec: Codec, message: &impl Message) -> Result<Vec<u8>> {
+    pub fn readable_message<M: proto::Parsed>(codec: Codec, message: &M) -> Result<Vec<u8>> {
         let bytes = message.encode_to_vec();
-        if !proto::is_within_limits(&bytes) {
+        if !proto::is_within_limits::<M>(&bytes) {
             return Err(Error::invalid(
                 "the file's metadata is too large to read back; write fewer columns or rows to it",
             ));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, ListArray, MapArray, StringBuilder, StructArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::DataType;
-use skep_types::{Field, Result, Type};
+use skep_types::{Error, Field, Result, Type};
 
 use super::scan;
 use super::shape::Names;
@@ -17,11 +17,17 @@ pub(super) struct Builder<'a> {
     pub bytes: &'a [u8],
     /// The first value that its type could not hold.
     pub refused: Option<Cell>,
+    /// How many more values structs may get; `None` once they have needed more. Each object gets
+    /// every field that any has, so a little text can make a great many.
+    pub values_left: Option<usize>,
 }
 
 impl Builder<'_> {
     /// The `wanted` fields of `objects`.
     pub fn fields(&mut self, objects: &[Cell], wanted: &[Field]) -> Result<Vec<ArrayRef>> {
+        let count = objects.len().saturating_mul(wanted.len());
+        self.values_left = self.values_left.and_then(|left| left.checked_sub(count));
+        self.values_left.ok_or_else(|| Error::invalid("too many values"))?;
         let (names, mut columns) =
             (Names::of(wanted), vec![vec![Cell::MISSING; objects.len()]; wanted.len()]);
         for (row, object) in objects.iter().enumerate().filter(|_| !wanted.is_empty()) {

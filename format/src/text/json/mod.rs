@@ -25,6 +25,8 @@ use super::tokenizer::Cell;
 use crate::{Pool, Split};
 
 const MAX_BATCH_CELLS: usize = 1 << 20;
+/// Unless the row has more bytes than this.
+const MAX_ROW_VALUES: usize = 1 << 24;
 
 /// JSON files whose columns were inferred together, from every row.
 #[derive(Clone, Debug)]
@@ -101,22 +103,52 @@ impl JsonFiles {
         self.files[file].0.splits(pool, move |chunk| {
             let (body, fields) = (body.clone(), fields.clone());
             let rows: Vec<Cell> = scan::records(&chunk.bytes).collect();
-            let batch_rows = (MAX_BATCH_CELLS / fields.len().max(1)).max(1);
-            Box::new((0..rows.len()).step_by(batch_rows).map(move |start| {
-                batch(&body, &chunk, &rows[start..rows.len().min(start + batch_rows)], &fields)
+            let (mut done, mut batch_rows) = (0, (MAX_BATCH_CELLS / fields.len().max(1)).max(1));
+            Box::new(std::iter::from_fn(move || {
+                loop {
+                    let next = &rows[done..rows.len().min(done + batch_rows)];
+                    next.first()?;
+                    match batch(&body, &chunk, next, &fields).transpose() {
+                        None => batch_rows = next.len() / 2,
+                        batch => {
+                            done += next.len();
+                            return batch;
+                        }
+                    }
+                }
             }))
         })
     }
 }
 
-fn batch(body: &Body, chunk: &Chunk, rows: &[Cell], fields: &[Field]) -> Result<RecordBatch> {
-    let mut builder = Builder { bytes: &chunk.bytes, refused: None };
-    let arrays = builder.fields(rows, fields)?;
+/// `None` if that many rows have too many values.
+fn batch(
+    body: &Body,
+    chunk: &Chunk,
+    rows: &[Cell],
+    fields: &[Field],
+) -> Result<Option<RecordBatch>> {
+    let most_values =
+        if let [row] = rows { MAX_ROW_VALUES.max(row.len()) } else { 4 * MAX_BATCH_CELLS };
+    let mut builder =
+        Builder { bytes: &chunk.bytes, refused: None, values_left: Some(most_values) };
+    let arrays = builder.fields(rows, fields);
+    match (builder.values_left, rows) {
+        (None, [row]) => {
+            let problem = format!(
+                "is over the limit of {most_values} values, as each object in an array gets the \
+                 keys of all the others; give them fewer different keys"
+            );
+            return Err(refusal(body, chunk, *row, &problem));
+        }
+        (None, _) => return Ok(None),
+        _ => {}
+    }
     if let Some(cell) = builder.refused {
         return Err(refusal(body, chunk, cell, "is not Unicode, or is out of range; correct it"));
     }
     let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-    Ok(RecordBatch::try_new_with_options(arrow_schema(fields), arrays, &options)?)
+    Ok(Some(RecordBatch::try_new_with_options(arrow_schema(fields), arrays?, &options)?))
 }
 
 fn survey(body: &Body, chunk: &Chunk) -> Result<Survey> {
