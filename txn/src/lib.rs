@@ -27,6 +27,7 @@ mod tombstones;
 mod transactions;
 mod turns;
 
+pub use audit::Accounted;
 pub use catalog::Catalog;
 pub use commit::{Commit, CommitOutcome, Redefinition, TableCommit};
 pub use copy::Lineage;

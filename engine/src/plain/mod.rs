@@ -22,7 +22,7 @@ pub(crate) use ddl::{add_partition, alter, convert, create, drop, drop_partition
 pub(crate) use journal::{Journal, last_change};
 pub use load::{LoadData, Loaded};
 pub(crate) use publish::{commit_with_files, settle_files, while_settled, witness};
-pub(crate) use read::{splits, statistics};
+pub(crate) use read::{splits, splits_by_file, statistics};
 pub use repair::{Repair, RepairReport};
 use skep_types::{FileFormat, TableDefinition, TableKind};
 pub(crate) use work::FileWork;

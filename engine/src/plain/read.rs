@@ -36,6 +36,14 @@ pub(crate) fn statistics(table: &Table) -> Result<TableStatistics> {
 }
 
 pub(crate) fn splits(table: &Table, scan: &RowScan) -> Result<Vec<Split>> {
+    let plans = splits_by_file(table, scan)?.into_iter().map(|(_, splits)| splits);
+    Ok(plans.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+}
+
+/// A file, and its splits or what is wrong with it.
+type Planned = (Arc<dyn ReadFile>, Result<Vec<Split>>);
+
+pub(crate) fn splits_by_file(table: &Table, scan: &RowScan) -> Result<Vec<Planned>> {
     if table.view.pin.is_historical() {
         table.transactional("read as of an earlier version")?;
     }
@@ -53,7 +61,7 @@ pub(crate) fn splits(table: &Table, scan: &RowScan) -> Result<Vec<Split>> {
         Ok(opened)
     })?;
     let (schema, pool) = (scan.schema(), warehouse.pool());
-    let plans = pool.map(files, |(partition, file)| {
+    let plan = |partition: &Partition, file: Arc<dyn ReadFile>| {
         let path = file.path().to_owned();
         let data = open(definition, file)
             .map_err(|error| error.at(format_args!("table `{}`", table.name())))?;
@@ -68,8 +76,8 @@ pub(crate) fn splits(table: &Table, scan: &RowScan) -> Result<Vec<Split>> {
             }
         }
         data.plan(&path, &scan, &schema, partition, pool)
-    });
-    Ok(plans.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+    };
+    Ok(pool.map(files, |(partition, file)| (file.clone(), plan(partition, file))))
 }
 
 fn open(definition: &TableDefinition, file: Arc<dyn ReadFile>) -> Result<DataFile> {

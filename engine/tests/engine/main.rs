@@ -1,6 +1,7 @@
 //! The engine's tests, in one binary so that it is linked once.
 
 mod costs;
+mod damage;
 mod files;
 mod foreign;
 mod growth;
@@ -8,6 +9,8 @@ mod history;
 mod history_model;
 mod hooks;
 mod keys;
+mod kills;
+mod limits;
 mod list_append;
 mod loading;
 mod maintenance;

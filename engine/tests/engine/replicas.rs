@@ -1,4 +1,4 @@
-//! Replicas and verification.
+//! Replicas.
 
 use std::fs;
 use std::path::Path;
@@ -217,58 +217,4 @@ fn a_target_with_something_to_lose_is_refused() {
     insert(&warehouse, "t", [(2, 2)]);
     assert!(refusal(target.path()).contains("commits of its own"));
     assert_eq!(read(&reopen(target.path()), "t"), [(1, 1)]);
-}
-
-#[test]
-fn verify_names_each_file_that_is_flipped_cut_or_missing() {
-    let (_directory, warehouse) = on_disk();
-    create(&warehouse, "t", keyed_table());
-    insert(&warehouse, "t", (0..LARGE).rev().map(|k| (k, k)));
-    delete(&warehouse, "t", col("k").lt(9));
-    compact(&warehouse, "t", CompactionKind::Major);
-    warehouse.transact(|txn| update(txn, "t", col("k").eq(9), |v| v + 1)).unwrap();
-    warehouse.maintain().unwrap();
-    let mut files = files_under(&warehouse.path().join("t"));
-    files.retain(|file| !file.file_name().unwrap().to_string_lossy().starts_with('_'));
-    let sound = warehouse.verify(CancelToken::default()).unwrap();
-    assert_eq!((sound.damage, sound.file_count, files.len()), (vec![], 6, 6));
-
-    for file in files {
-        let original = fs::read(&file).unwrap();
-        let flipped = (0..original.len()).step_by(original.len() / 7).map(|at| {
-            let mut bytes = original.clone();
-            bytes[at] ^= 4;
-            Some(bytes)
-        });
-        for damaged in flipped.chain([Some(original[1..].to_vec()), None]) {
-            damaged
-                .map_or_else(|| fs::remove_file(&file), |bytes| fs::write(&file, bytes))
-                .unwrap();
-            let damage = warehouse.verify(CancelToken::default()).unwrap().damage;
-            assert_eq!(
-                damage.iter().map(|damage| damage.path.as_ref()).collect::<Vec<_>>(),
-                [Some(&file)]
-            );
-        }
-        fs::write(&file, original).unwrap();
-    }
-    let stray = warehouse.path().join("t/base_0000099");
-    fs::create_dir(&stray).unwrap();
-    assert_eq!(warehouse.verify(CancelToken::default()).unwrap().damage[0].path, Some(stray));
-}
-
-#[test]
-fn verify_finds_a_catalog_that_has_lost_an_index_run_or_a_delete() {
-    for (kind, problem) in [(4, "does not agree"), (2, "repeats another's primary key")] {
-        let (directory, warehouse) = on_disk();
-        create(&warehouse, "t", keyed_table());
-        insert(&warehouse, "t", (0..LARGE).map(|k| (k, k)));
-        warehouse.transact(|txn| txn.table("t")?.upsert(pairs([(1, 2)]))).unwrap();
-        warehouse.close().unwrap();
-        let catalog =
-            rusqlite::Connection::open(directory.path().join("_skep/catalog.db")).unwrap();
-        catalog.execute("DELETE FROM files WHERE kind = ?", [kind]).unwrap();
-        let damage = reopen(directory.path()).verify(CancelToken::default()).unwrap().damage;
-        assert!(damage[0].to_string().contains(problem), "{damage:?}");
-    }
 }

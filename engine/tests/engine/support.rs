@@ -1,6 +1,7 @@
 //! What the tests share: a small table, ways to look at it, and child processes.
 
 use std::io::{BufRead, BufReader};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
@@ -193,6 +194,18 @@ impl ChildTest {
     /// Waits for the next line that the child [says](say).
     pub fn next_line(&mut self) -> String {
         self.lines.next().expect("the child ended early")
+    }
+
+    pub fn signal(&self, signal: i32) {
+        // SAFETY: the call takes no pointer. Nobody has waited for the child, so the id is still its own.
+        assert_eq!(unsafe { libc::kill(self.process.id() as i32, signal) }, 0);
+    }
+
+    /// Kills a child that must not have ended by itself, and gives the rest of what it said.
+    pub fn kill(mut self) -> Vec<String> {
+        self.signal(libc::SIGKILL);
+        assert_eq!(self.process.wait().unwrap().signal(), Some(libc::SIGKILL), "a child failed");
+        self.lines.by_ref().collect()
     }
 
     /// Waits for the child to pass, and gives the rest of what it said.

@@ -111,6 +111,10 @@ impl<B: Deref<Target = [u8]>> Page<B> {
         u16::from_le_bytes([self.bytes[at], self.bytes[at + 1]]).into()
     }
 
+    pub fn crc(&self) -> &[u8] {
+        &self.bytes[self.bytes.len() - 4..]
+    }
+
     /// An entry that does not fit its page has an empty key, and fails when its value is read.
     #[inline]
     fn entry(&self, number: usize) -> (&[u8], &[u8]) {

@@ -91,6 +91,53 @@ impl Run {
         Ok(cursor)
     }
 
+    /// Checks that it has just the pages that were written, with keys in order. Counts its entries.
+    pub fn verify(&self) -> Result<u64> {
+        let Trailer { root, height, pages_crc, first_key, last_key, .. } = &self.trailer;
+        let mut seen = Seen { key: first_key.clone(), ..Seen::default() };
+        if root.1 > 0 {
+            self.verify_page(*root, *height, &mut seen)?;
+        }
+        match checksum::agrees(seen.crcs.finalize(), *pages_crc) {
+            true if seen.entry_count == 0 || seen.key == *last_key => Ok(seen.entry_count),
+            _ => Err(damaged("its pages are not the ones that were written")),
+        }
+    }
+
+    fn verify_page(&self, extent: (u64, u32), height: u8, seen: &mut Seen) -> Result<()> {
+        let page = self.page(extent, height == 0)?;
+        for entry in 0..page.len() {
+            let is_in_order = match height.checked_sub(1) {
+                Some(below) => {
+                    self.verify_page(page.value(entry)?, below, seen)?;
+                    page.key(entry) == seen.key
+                }
+                None => {
+                    self.locate(&page, entry)?;
+                    seen.entry_count += 1;
+                    page.key(entry) >= &seen.key[..]
+                }
+            };
+            if !is_in_order {
+                return Err(damaged("its keys are out of order"));
+            }
+            page.key(entry).clone_into(&mut seen.key);
+        }
+        // Each page follows those below it.
+        if extent.0 != seen.end {
+            return Err(damaged("a page is out of place"));
+        }
+        seen.end += u64::from(extent.1);
+        seen.crcs.update(page.crc());
+        Ok(())
+    }
+
+    fn locate(&self, leaf: &Page, entry: usize) -> Result<(&Arc<str>, Location)> {
+        let location: Location = leaf.value(entry)?;
+        let partition = self.partitions().get(location.partition as usize);
+        Ok((partition.ok_or_else(|| damaged("an entry names no partition"))?, location))
+    }
+
     fn page(&self, (offset, length): (u64, u32), is_leaf: bool) -> Result<Arc<Page>> {
         let cached = !is_leaf || self.size_bytes() <= CACHED_RUN_BYTES;
         if let Some(page) = cached.then(|| self.pages.lock().get(&offset).cloned()).flatten() {
@@ -110,6 +157,15 @@ impl Run {
     }
 }
 
+/// The pages that [`Run::verify`] has passed.
+#[derive(Default)]
+struct Seen {
+    end: u64,
+    crcs: crc32fast::Hasher,
+    key: Vec<u8>,
+    entry_count: u64,
+}
+
 /// A position in a run, which only moves forward. Ascending seeks read each page once.
 pub struct Cursor {
     run: Arc<Run>,
@@ -127,9 +183,7 @@ impl Cursor {
     /// The partition and location of the entry.
     pub fn location(&self) -> Result<(&Arc<str>, Location)> {
         let (leaf, entry) = self.path.last().ok_or_else(|| damaged("it ends too soon"))?;
-        let location: Location = leaf.value(*entry)?;
-        let partition = self.run.partitions().get(location.partition as usize);
-        Ok((partition.ok_or_else(|| damaged("an entry names no partition"))?, location))
+        self.run.locate(leaf, *entry)
     }
 
     /// Moves to the next entry.

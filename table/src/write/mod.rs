@@ -63,6 +63,7 @@ struct Files {
     router: Router,
     output: Arc<Output>,
     targets: FileTargets,
+    /// They start with the first row, so that a truncation reads no run, which may be damaged.
     indexes: Vec<IndexWriter>,
 }
 
@@ -133,8 +134,6 @@ impl<'a> RowWriter<'a> {
         let (view, write_id) = (&self.view, (self.allot_write_id)()?);
         self.written.write_id = write_id;
         let output = Arc::new(Output::new(view, Maker::Write(write_id), &view.store.pool)?);
-        let indexes =
-            view.entry.definition.indexes.iter().map(|index| IndexWriter::new(view, index));
         self.files = Some(Files {
             router: Router::new(view, write_id, self.is_base),
             targets: FileTargets::new(
@@ -142,7 +141,7 @@ impl<'a> RowWriter<'a> {
                 output.clone(),
                 if self.is_base { FileKind::Base } else { FileKind::Delta },
             ),
-            indexes: indexes.collect::<Result<_>>()?,
+            indexes: Vec::new(),
             output,
         });
         std::mem::take(&mut self.held)
@@ -186,6 +185,9 @@ impl<'a> RowWriter<'a> {
         }
         let stored = self.stored_columns(&batch)?;
         if let Some(Files { router, output, targets, indexes }) = &mut self.files {
+            for index in &self.view.entry.definition.indexes[indexes.len()..] {
+                indexes.push(IndexWriter::new(&self.view, index)?);
+            }
             let placed = router.route(&batch)?;
             self.written.note(&placed, mark);
             targets.push(stored, &placed)?;
