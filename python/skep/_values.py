@@ -15,9 +15,9 @@ from zoneinfo import ZoneInfo
 
 from ._errors import InvalidInputError
 
-_EPOCH = dt.datetime(1970, 1, 1)
-_EPOCH_UTC = _EPOCH.replace(tzinfo=dt.timezone.utc)
-_MICROSECOND = dt.timedelta(microseconds=1)
+EPOCH = dt.datetime(1970, 1, 1)
+_EPOCH_UTC = EPOCH.replace(tzinfo=dt.timezone.utc)
+MICROSECOND = dt.timedelta(microseconds=1)
 _MAX_DIGITS = 38
 
 
@@ -29,16 +29,16 @@ def describe(value: Any) -> tuple[str, object]:
     if isinstance(value, dt.datetime):
         return _describe_datetime(value)
     if isinstance(value, dt.date):
-        return "date", value.toordinal() - _EPOCH.toordinal()
+        return "date", value.toordinal() - EPOCH.toordinal()
     if isinstance(value, Decimal):
         return _describe_decimal(value)
     if isinstance(value, dt.timedelta):
         whole = dt.timedelta(value.days, value.seconds, value.microseconds)
-        return "duration", whole // _MICROSECOND * 1000 + getattr(value, "nanoseconds", 0)
+        return "duration", whole // MICROSECOND * 1000 + getattr(value, "nanoseconds", 0)
     if isinstance(value, dt.time):
         if value.tzinfo:
             return "refused", f"the time {value} has a zone, which a time of day cannot keep"
-        return "time", (dt.datetime.combine(_EPOCH, value) - _EPOCH) // _MICROSECOND * 1000
+        return "time", (dt.datetime.combine(EPOCH, value) - EPOCH) // MICROSECOND * 1000
     if isinstance(value, bytearray | memoryview):
         return "plain", bytes(value)
     if isinstance(value, uuid.UUID):
@@ -65,8 +65,8 @@ def describe(value: Any) -> tuple[str, object]:
 
 def _describe_datetime(value: dt.datetime) -> tuple[str, int]:
     zoned = value.utcoffset() is not None
-    elapsed = dt.datetime.__sub__(value, _EPOCH_UTC if zoned else _EPOCH)
-    nanos = elapsed // _MICROSECOND * 1000 + getattr(value, "nanosecond", 0)
+    elapsed = dt.datetime.__sub__(value, _EPOCH_UTC if zoned else EPOCH)
+    nanos = elapsed // MICROSECOND * 1000 + getattr(value, "nanosecond", 0)
     return "instant" if zoned else "timestamp", nanos
 
 
@@ -81,28 +81,24 @@ def _describe_decimal(value: Decimal) -> tuple[str, object]:
     return "decimal", (unscaled, max(-exponent, 0))
 
 
-def date_from_days(days: int) -> dt.date:
-    return dt.date.fromordinal(_EPOCH.toordinal() + days)
-
-
 def time_from_nanos(nanos: int) -> dt.time:
     if nanos % 1000:
         raise _too_fine("time")
-    return (_EPOCH + nanos // 1000 * _MICROSECOND).time()
+    return (EPOCH + nanos // 1000 * MICROSECOND).time()
 
 
 def duration_from_nanos(nanos: int) -> Any:
     if nanos % 1000:
         return _pandas("duration").Timedelta(nanos, "ns")
-    return nanos // 1000 * _MICROSECOND
+    return nanos // 1000 * MICROSECOND
 
 
 def timestamp_from_nanos(nanos: int, zone: str | None) -> Any:
     if nanos % 1000:
         return _pandas("timestamp").Timestamp(nanos, unit="ns", tz=zone and _zone(zone))
-    elapsed = nanos // 1000 * _MICROSECOND
+    elapsed = nanos // 1000 * MICROSECOND
     if zone is None:
-        return _EPOCH + elapsed
+        return EPOCH + elapsed
     try:
         return (_EPOCH_UTC + elapsed).astimezone(_zone(zone))
     except OverflowError:

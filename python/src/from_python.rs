@@ -7,9 +7,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::*;
+use pyo3::{IntoPyObjectExt, intern};
 use skep::arrow::array::*;
 use skep::arrow::buffer::OffsetBuffer;
 use skep::arrow::compute::interleave;
@@ -17,6 +17,7 @@ use skep::arrow::datatypes::{DataType, Field};
 use skep::{MAX_TYPE_DEPTH, Precision, Type, Value, conform, same_name};
 
 use crate::error::{Failure, Fallible};
+use crate::to_python::EPOCH_ORDINAL;
 
 pub type Object<'py> = Bound<'py, PyAny>;
 
@@ -114,6 +115,8 @@ fn classify(value: Object<'_>) -> Fallible<Option<(Kind, Object<'_>)>> {
         Kind::List
     } else if value.is_instance_of::<PyDict>() {
         Kind::Dict
+    } else if let Some(common) = classify_common(&value)? {
+        return Ok(Some(common));
     } else {
         let described = helper(py, intern!(py, "describe"))?.call1((value,))?;
         let (kind, plain): (String, Object<'_>) = described.extract()?;
@@ -130,6 +133,34 @@ fn classify(value: Object<'_>) -> Fallible<Option<(Kind, Object<'_>)>> {
         return Ok(Some((kind, plain)));
     };
     Ok(Some((kind, value)))
+}
+
+/// What `describe` would say of a plain date, datetime or decimal, without running any Python.
+fn classify_common<'py>(value: &Object<'py>) -> PyResult<Option<(Kind, Object<'py>)>> {
+    let py = value.py();
+    Ok(if value.is_exact_instance_of::<PyDate>() {
+        Some((Kind::Date, value.call_method0(intern!(py, "toordinal"))?.sub(EPOCH_ORDINAL)?))
+    } else if value.is_exact_instance_of::<PyDateTime>()
+        && value.getattr(intern!(py, "tzinfo"))?.is_none()
+    {
+        let elapsed = value.sub(helper(py, intern!(py, "EPOCH"))?)?;
+        Some((
+            Kind::Timestamp,
+            elapsed.floor_div(helper(py, intern!(py, "MICROSECOND"))?)?.mul(1000)?,
+        ))
+    } else if value.is_exact_instance(&helper(py, intern!(py, "Decimal"))?) {
+        let text = value.str()?;
+        let text = Some(text.to_str()?).filter(|text| text.len() <= 38);
+        let number = text.and_then(|text| {
+            let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+            Some(([whole, fraction].concat().parse::<i128>().ok()?, fraction.len()))
+        });
+        number
+            .map(|number| Ok::<_, PyErr>((Kind::Decimal, number.into_bound_py_any(py)?)))
+            .transpose()?
+    } else {
+        None
+    })
 }
 
 fn helper<'py>(py: Python<'py>, name: &Bound<'py, PyString>) -> PyResult<Object<'py>> {

@@ -2,12 +2,16 @@
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList};
+use pyo3::types::{PyDate, PyDict, PyList};
 use skep::arrow::array::{Array, ArrayRef, AsArray};
+use skep::arrow::compute::cast;
 use skep::arrow::datatypes::*;
-use skep::{Type, Value, conform};
+use skep::{Type, conform};
 
 use crate::error::Fallible;
+
+/// What Python's `toordinal` gives for 1970-01-01.
+pub const EPOCH_ORDINAL: i64 = 719_163;
 
 type Values<'py> = Vec<Bound<'py, PyAny>>;
 
@@ -23,12 +27,15 @@ pub fn python_values<'py>(py: Python<'py>, array: &ArrayRef) -> Fallible<Values<
         let value = |row| if array.is_null(row) { Ok(py.None().into_bound(py)) } else { make(row) };
         (0..array.len()).map(value).collect::<Fallible<Values<'py>>>()
     };
-    let nanos = |row| -> Fallible<i128> {
-        Ok(match Value::from_array(array, row)? {
-            Value::Time(nanos) => nanos.into(),
-            Value::Duration(nanos) | Value::Timestamp(nanos) => nanos,
-            other => unreachable!("{other} came from a column of times"),
-        })
+    let nanos = |unit: &TimeUnit| -> Fallible<_> {
+        let steps = cast(array, &DataType::Int64)?.as_primitive::<Int64Type>().clone();
+        let nanos_per_step = match unit {
+            TimeUnit::Second => 1_000_000_000,
+            TimeUnit::Millisecond => 1_000_000,
+            TimeUnit::Microsecond => 1000,
+            TimeUnit::Nanosecond => 1,
+        };
+        Ok(move |row| i128::from(steps.value(row)) * nanos_per_step)
     };
     match array.data_type() {
         DataType::Null => Ok(vec![py.None().into_bound(py); array.len()]),
@@ -55,24 +62,29 @@ pub fn python_values<'py>(py: Python<'py>, array: &ArrayRef) -> Fallible<Values<
             each(&|row| Ok(decimal.call1((text(row),))?))
         }
         DataType::Date32 => {
-            let (date, days) = (maker("date_from_days")?, array.as_primitive::<Date32Type>());
-            each(&|row| Ok(date.call1((days.value(row),))?))
+            let date = py.get_type::<PyDate>().getattr("fromordinal")?;
+            let days = array.as_primitive::<Date32Type>();
+            each(&|row| Ok(date.call1((i64::from(days.value(row)) + EPOCH_ORDINAL,))?))
         }
-        DataType::Time64(_) => {
-            let time = maker("time_from_nanos")?;
-            each(&|row| Ok(time.call1((nanos(row)?,))?))
+        DataType::Time64(unit) => {
+            let (time, nanos) = (maker("time_from_nanos")?, nanos(unit)?);
+            each(&|row| Ok(time.call1((nanos(row),))?))
         }
-        DataType::Duration(_) => {
-            let duration = maker("duration_from_nanos")?;
-            each(&|row| Ok(duration.call1((nanos(row)?,))?))
+        DataType::Duration(unit) => {
+            let (duration, nanos) = (maker("duration_from_nanos")?, nanos(unit)?);
+            each(&|row| Ok(duration.call1((nanos(row),))?))
         }
-        DataType::Timestamp(_, zone) => {
-            let timestamp = maker("timestamp_from_nanos")?;
-            each(&|row| Ok(timestamp.call1((nanos(row)?, zone.as_deref()))?))
+        DataType::Timestamp(TimeUnit::Microsecond, None) => {
+            let (epoch, step) = (maker("EPOCH")?, maker("MICROSECOND")?);
+            let micros = array.as_primitive::<TimestampMicrosecondType>();
+            each(&|row| Ok(epoch.add(step.mul(micros.value(row))?)?))
+        }
+        DataType::Timestamp(unit, zone) => {
+            let (timestamp, nanos) = (maker("timestamp_from_nanos")?, nanos(unit)?);
+            each(&|row| Ok(timestamp.call1((nanos(row), zone.as_deref()))?))
         }
         DataType::Interval(_) => {
-            let spans =
-                skep::arrow::compute::cast(array, &DataType::Interval(IntervalUnit::MonthDayNano))?;
+            let spans = cast(array, &DataType::Interval(IntervalUnit::MonthDayNano))?;
             let (interval, spans) =
                 (maker("interval")?, spans.as_primitive::<IntervalMonthDayNanoType>());
             each(&|row| {
@@ -80,20 +92,20 @@ pub fn python_values<'py>(py: Python<'py>, array: &ArrayRef) -> Fallible<Values<
                 Ok(interval.call1((months, days, nanoseconds))?)
             })
         }
-        DataType::List(_) | DataType::FixedSizeList(..) => each(&|row| {
-            let items = match array.as_list_opt::<i32>() {
-                Some(lists) => lists.value(row),
-                None => array.as_fixed_size_list().value(row),
-            };
+        DataType::List(_) => {
+            let lists = array.as_list::<i32>();
+            let items = Items::of(py, lists.values(), lists.value_offsets())?;
+            each(&|row| Ok(items.list(row).into_any()))
+        }
+        DataType::FixedSizeList(..) => each(&|row| {
+            let items = array.as_fixed_size_list().value(row);
             Ok(PyList::new(py, python_values(py, &items)?)?.into_any())
         }),
         DataType::Map(..) => {
-            let mapping = maker("mapping")?;
-            each(&|row| {
-                let pairs = array.as_map().value(row);
-                let (keys, values) = (pairs.column(0), pairs.column(1));
-                Ok(mapping.call1((python_values(py, keys)?, python_values(py, values)?))?)
-            })
+            let (mapping, maps) = (maker("mapping")?, array.as_map());
+            let keys = Items::of(py, maps.keys(), maps.value_offsets())?;
+            let values = Items::of(py, maps.values(), maps.value_offsets())?;
+            each(&|row| Ok(mapping.call1((keys.list(row), values.list(row)))?))
         }
         DataType::Struct(fields) => {
             let children = array.as_struct().columns().iter().map(|child| python_values(py, child));
@@ -110,5 +122,26 @@ pub fn python_values<'py>(py: Python<'py>, array: &ArrayRef) -> Fallible<Values<
             each(&|row| Ok(python_values(py, &array.as_union().value(row))?.remove(0)))
         }
         other => python_values(py, &conform(array, &Type::from_arrow(other)?)?),
+    }
+}
+
+/// The items of all the lists of an array, converted together.
+struct Items<'a, 'py> {
+    all: Bound<'py, PyList>,
+    offsets: &'a [i32],
+}
+
+impl<'a, 'py> Items<'a, 'py> {
+    fn of(py: Python<'py>, items: &ArrayRef, offsets: &'a [i32]) -> Fallible<Self> {
+        let (start, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
+        Ok(Self {
+            all: PyList::new(py, python_values(py, &items.slice(start, end - start))?)?,
+            offsets,
+        })
+    }
+
+    fn list(&self, row: usize) -> Bound<'py, PyList> {
+        let place = |row: usize| (self.offsets[row] - self.offsets[0]) as usize;
+        self.all.get_slice(place(row), place(row + 1))
     }
 }

@@ -231,3 +231,22 @@ def test_a_buffer_may_be_reused_once_a_write_returns(db):
             tx.table("t").upsert(piece)
         buffer[:] = -1
     assert sorted(table) == [(key,) for key in range(8)]
+
+
+def test_plain_values_are_read_as_their_subclasses_are(db):
+    """Plain dates, datetimes and decimals take a quicker way in."""
+
+    def subclassed(value, *arguments):
+        return type("Sub", (type(value),), {})(*arguments)
+
+    moments = [dt.datetime.min, dt.datetime(1969, 12, 31, 23, 59, 59, 1), dt.datetime.max]
+    numbers = ["0", "-0.00", "-12.50", "1E+3", "1E-9", "0.000001", "9" * 20]
+    columns = [
+        [(at, subclassed(at, *at.timetuple()[:6], at.microsecond)) for at in moments],
+        [(at.date(), subclassed(at.date(), *at.timetuple()[:3])) for at in moments],
+        [(Decimal(text), subclassed(Decimal(), text)) for text in numbers],
+    ]
+    for number, pairs in enumerate(columns):
+        table = db.create_table(f"t{number}", [{"plain": a, "sub": b} for a, b in pairs])
+        assert table.types[0] == table.types[1]
+        assert table.fetchall() == [(plain, plain) for plain, _ in pairs]
