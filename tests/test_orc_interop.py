@@ -23,7 +23,8 @@ ROWS = 25_000
 REFUSED = {"decimal64_v2.orc", "decimal64_v2_cplusplus.orc", "version1999.orc"}
 
 # The C++ library ignores the hybrid calendar, and has other offsets than Java before 1900; pyarrow
-# takes no deep nesting, bare root or empty file. The Rust tests hold the values of these files.
+# takes no deep nesting, bare root or empty file. The Rust tests hold the values of these files,
+# as Java's ORC 2.1.2 reads them.
 WITHOUT_ORACLE = {
     "deep_int_array.orc",
     "deep_struct.orc",

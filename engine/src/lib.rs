@@ -45,7 +45,7 @@ mod write;
 
 pub use arrow;
 pub use builder::WarehouseBuilder;
-pub use files::{ExportFormat, ExportOptions, FileSource, export};
+pub use files::{ExportFormat, ExportOptions, Exported, FileSource, export, exported_definition};
 pub use history::{CHANGE_TYPE, COMMIT_VERSION, ChangeFeed, HistoryEntry};
 pub use maintenance::VacuumOptions;
 pub use plain::{LoadData, Loaded, Repair, RepairReport};
@@ -54,7 +54,7 @@ pub use replicate::Replicated;
 pub use scan::Scan;
 pub use skep_compaction::{Vacuumed, VacuumedFile};
 pub use skep_format::acid::{Partition, ROW_ID, ROW_PARTITION, row_id_fields};
-pub use skep_format::hive::{BucketHash, bucket_numbers, row_hashes};
+pub use skep_format::hive::{BucketHash, bucket_numbers, is_unnamed, row_hashes};
 pub use skep_format::orc::ReadCounters;
 pub use skep_format::text::{CsvOptions, DatePattern};
 pub use skep_format::{Batches, Pool, Split, batch_bytes};

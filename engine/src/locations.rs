@@ -65,6 +65,13 @@ pub(crate) fn candidate_directories(name: &TableName) -> impl Iterator<Item = Pa
     })
 }
 
+/// The path that a `file:` URI names, as Hive prints it. Any other path is left as it is.
+pub(crate) fn without_scheme(path: &Path) -> &Path {
+    let rest = path.to_str().and_then(|text| text.strip_prefix("file:"));
+    let rest = rest.map(|rest| rest.strip_prefix("//").unwrap_or(rest));
+    rest.filter(|rest| rest.starts_with('/')).map_or(path, Path::new)
+}
+
 /// `path` free of links and dots, as far as it exists. A relative one starts at the working directory.
 pub(crate) fn resolve(path: &Path) -> PathBuf {
     if let Ok(resolved) = path.canonicalize() {
@@ -96,6 +103,7 @@ pub(crate) fn resolve_location(
     location: &Path,
     kind: &TableKind,
 ) -> Result<PathBuf> {
+    let location = without_scheme(location);
     let (warehouse, resolved) = (&snapshot.warehouse, resolve(location));
     if location.as_os_str().is_empty() || location.to_string_lossy().contains("://") {
         return Err(refusal(location, "it is not a local path"));

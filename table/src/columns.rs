@@ -1,7 +1,8 @@
 //! Where a table's columns lie in its stored rows.
 
 use skep_format::acid::{Origin, RowScan, ScanColumn};
-use skep_types::{Column, ColumnId, Field, Predicate, Result, TableDefinition, fold_name};
+use skep_format::hive::stored_name;
+use skep_types::{Column, ColumnId, Field, Predicate, Result, TableDefinition};
 
 /// A scan of `columns`, for the rows that `predicate` selects.
 pub fn scan_of<'a>(
@@ -38,16 +39,9 @@ pub fn scan_of<'a>(
     Ok(scan)
 }
 
-/// The fields of the rows in new files. Hive expects lower case, and a dropped column keeps its slot.
+/// The fields of the rows in new files.
 pub(crate) fn file_fields(definition: &TableDefinition) -> Vec<Field> {
-    let field = |column: &Column| {
-        let name = if column.dropped {
-            format!("row__dropped_{}", column.id)
-        } else {
-            fold_name(&column.name)
-        };
-        Field::new(name, column.data_type.clone())
-    };
+    let field = |column: &Column| Field::new(stored_name(column), column.data_type.clone());
     definition.file_columns().map(field).collect()
 }
 

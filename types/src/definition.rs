@@ -254,6 +254,26 @@ impl TableDefinition {
         self
     }
 
+    /// The same shape and settings, with none of its past: no dropped columns, and no location.
+    pub fn like(&self) -> Result<Self> {
+        let names = |ids| self.columns_by_id(ids).into_iter().map(|column| &column.name);
+        let columns =
+            self.columns().map(|column| Column { initial_value: Value::Null, ..column.clone() });
+        let mut copy = Self::new(columns).partitioned_by(names(&self.partition_by))?;
+        if let Some(bucketing) = &self.bucketing {
+            copy = copy.bucketed_by(names(&bucketing.columns), bucketing.count.into())?;
+        }
+        if let Some(key) = self.primary_key() {
+            copy = copy.with_primary_key(names(&key.columns))?;
+        }
+        if !matches!(self.kind, TableKind::View { .. }) {
+            copy.kind = self.kind.clone();
+            copy.serde_properties.clone_from(&self.serde_properties);
+            copy.properties.clone_from(&self.properties);
+        }
+        Ok(copy)
+    }
+
     /// The table property `key`, in whatever case it was set.
     pub fn property(&self, key: &str) -> Option<&str> {
         let found = self.properties.iter().find(|(name, _)| same_name(name, key));

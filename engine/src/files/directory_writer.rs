@@ -10,7 +10,7 @@ use arrow::compute::interleave_record_batch;
 use skep_format::hive::{BucketHash, bucket_numbers, split_by_partition};
 use skep_format::{Pool, batch_bytes};
 use skep_storage::WriteFile;
-use skep_types::{Field, Result};
+use skep_types::{Column, Field, Result, TableDefinition};
 
 use super::file_writer::{Encoding, FileWriter};
 
@@ -24,6 +24,18 @@ pub(crate) struct DirectoryLayout {
     /// The positions of the columns that are hashed, and the number of buckets.
     pub buckets: Option<(Vec<usize>, u16)>,
     pub encoding: Encoding,
+}
+
+impl DirectoryLayout {
+    /// A table's partitions and buckets. `file_fields` are its file columns, by their names in files.
+    pub fn of_table(table: &TableDefinition, file_fields: Vec<Field>, encoding: Encoding) -> Self {
+        let buckets = table.bucketing.as_ref().map(|bucketing| {
+            let position = |id| table.file_columns().position(|column| column.id == id);
+            (bucketing.columns.iter().copied().filter_map(position).collect(), bucketing.count)
+        });
+        let partition_fields = table.partition_columns().into_iter().map(Column::field).collect();
+        Self { file_fields, partition_fields, buckets, encoding }
+    }
 }
 
 /// Names a file that is about to be written.

@@ -1,31 +1,23 @@
 //! `COPY`: writes rows to a file, or to a directory of partitions.
-//!
-//! Invariant: the target appears whole or not at all, since it is built under a hidden name beside
-//! it and then renamed. Nothing is replaced unasked, and a table's files never are.
 
-use std::fs;
-use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use arrow::array::RecordBatch;
 use skep_format::Batches;
-use skep_format::hive::{partition_component, partition_path, visible_files};
+use skep_format::hive::partition_path;
 use skep_format::orc::WriteOptions;
 use skep_format::text::{Packing, TextFormat};
-use skep_storage::{LocalStorage, Storage, sync_directories};
+use skep_storage::{LocalStorage, Storage};
 use skep_types::{
-    CancelToken, Error, Field, IoContext, Result, arrow_schema, conform, fields_from_arrow,
-    same_name, suggestion,
+    CancelToken, Error, Field, Result, arrow_schema, conform, fields_from_arrow, same_name,
+    suggestion,
 };
 
 use super::file_writer::FileWriter;
 use super::schema::Columns;
+use super::target::{PART_PREFIX, Target};
 use super::{DirectoryLayout, DirectoryWriter, Encoding, FileSlot};
 use crate::Warehouse;
-use crate::locations::{Place, Places, holds_own_files, resolve};
-
-/// How the files in an exported directory start.
-const PART_PREFIX: &str = "part-";
 
 /// The format of an export.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,23 +73,17 @@ pub fn export(
     path: impl AsRef<Path>,
     options: ExportOptions,
 ) -> Result<u64> {
-    let (path, shown) = (path.as_ref(), path.as_ref().to_string_lossy());
-    if shown.is_empty() || shown.contains("://") {
-        return Err(Error::invalid(format!("cannot export to `{shown}`; give a local path")));
-    }
-    let target = resolve(path);
-    let is_directory = !options.partition_by.is_empty() || shown.ends_with('/') || target.is_dir();
+    let path = path.as_ref();
+    let target = Target::claim(warehouse, path, options.overwrite)?;
+    let is_directory = !options.partition_by.is_empty()
+        || path.to_string_lossy().ends_with('/')
+        || target.is_directory();
     let (encoding, extension) = encoding(warehouse, path, options.format, is_directory)?;
-    let replaces = check_target(warehouse, &target, options.overwrite)?;
     let (fields, order) = arrange(&data, &options.partition_by)?;
     let (file_fields, partition_fields) =
         fields.split_at(fields.len() - options.partition_by.len());
 
-    let parent = target.parent().unwrap_or(&target);
-    let existing = parent.ancestors().find(|directory| directory.exists()).unwrap_or(parent);
-    let staging = tempfile::Builder::new().prefix(".skep-export-").tempdir_in(existing);
-    let staging = staging.while_trying("write in", existing)?;
-    let (staged, mut row_count, schema) = (staging.path().join("new"), 0, arrow_schema(&fields));
+    let (staged, mut row_count, schema) = (target.staged(), 0, arrow_schema(&fields));
     let batches = data.until_cancelled(options.cancel.clone()).map(|batch| {
         let batch = batch?;
         row_count += batch.num_rows() as u64;
@@ -134,14 +120,7 @@ pub fn export(
         batches.into_iter().try_for_each(|batch| writer.write(&batch?))?;
         writer.finish()?;
     }
-    if is_directory {
-        let files = visible_files(&LocalStorage, &staged)?;
-        sync_directories(&LocalStorage, &staged, files.iter().map(|file| file.path.as_path()))?;
-    }
-    options.cancel.check()?;
-    LocalStorage.create_dir(parent)?;
-    publish(&staged, &target, replaces).while_trying("write", path)?;
-    sync_directories(&LocalStorage, existing, [target.as_path()])?;
+    target.publish(&options.cancel)?;
     Ok(row_count)
 }
 
@@ -188,51 +167,6 @@ fn encoding(
     Ok((encoding, format!("{extension}{suffix}")))
 }
 
-/// Whether there is something to replace. An empty directory is not.
-fn check_target(warehouse: &Warehouse, target: &Path, overwrite: bool) -> Result<bool> {
-    let is_empty_directory = fs::read_dir(target).is_ok_and(|mut entries| entries.next().is_none());
-    let (replaces, shown) = (target.exists() && !is_empty_directory, target.display());
-    let places = Places::of(&warehouse.snapshot()?)?;
-    // A new file in an external table's directory is how such a table is fed.
-    let is_at_risk = |place: &&Place| match replaces {
-        true => place.overlaps(target),
-        false => place.is_managed && target.starts_with(&place.directory),
-    };
-    let owner = match places.iter().find(is_at_risk) {
-        Some(place) => Some(place.to_string()),
-        None => holds_own_files(warehouse, target).then(|| "the warehouse".into()),
-    };
-    if let Some(owner) = owner {
-        return Err(Error::invalid(format!(
-            "cannot export to `{shown}`, where {owner} has its files; choose another path"
-        )));
-    }
-    if replaces && !overwrite {
-        return Err(Error::AlreadyExists(format!("`{shown}` exists; add OVERWRITE to replace it")));
-    }
-    if replaces && !target.is_file() && !is_export(target).while_trying("list", target)? {
-        return Err(Error::invalid(format!(
-            "`{shown}` holds more than an earlier export, so it was not replaced; remove it, or export elsewhere"
-        )));
-    }
-    Ok(replaces)
-}
-
-fn is_export(directory: &Path) -> io::Result<bool> {
-    for entry in fs::read_dir(directory)? {
-        let entry = entry?;
-        let name = entry.file_name().to_string_lossy().into_owned();
-        let belongs = match entry.file_type()?.is_dir() {
-            true => matches!(partition_component(&name), Ok(Some(_))) && is_export(&entry.path())?,
-            false => name.starts_with(PART_PREFIX) || [".DS_Store", "_SUCCESS"].contains(&&*name),
-        };
-        if !belongs {
-            return Ok(false);
-        }
-    }
-    Ok(true)
-}
-
 /// The columns with the partition columns last, and where each lies in `data`.
 fn arrange(data: &Batches, partition_by: &[String]) -> Result<(Vec<Field>, Vec<usize>)> {
     let mut fields = fields_from_arrow(&data.schema())?;
@@ -268,7 +202,7 @@ fn arrange(data: &Batches, partition_by: &[String]) -> Result<(Vec<Field>, Vec<u
 }
 
 /// An export has no catalog to keep the rest of a name that was cut.
-fn whole_path(partition: &str) -> Result<PathBuf> {
+pub(super) fn whole_path(partition: &str) -> Result<PathBuf> {
     let path = partition_path(partition);
     if path != Path::new(partition) {
         let start: String = partition.chars().take(40).collect();
@@ -277,24 +211,4 @@ fn whole_path(partition: &str) -> Result<PathBuf> {
         )));
     }
     Ok(path)
-}
-
-/// What is replaced ends up beside `staged`, and goes with it.
-fn publish(staged: &Path, target: &Path, replaces: bool) -> io::Result<()> {
-    if replaces && (staged.is_dir() || target.is_dir()) {
-        let old = staged.with_file_name("old");
-        fs::rename(target, &old)?;
-        return fs::rename(staged, target)
-            .or_else(|error| fs::rename(&old, target).and(Err(error)));
-    }
-    if replaces {
-        fs::set_permissions(staged, fs::metadata(target)?.permissions())?;
-    } else if staged.is_file() {
-        // Unlike a rename, a link does not replace a file that has appeared meanwhile.
-        match fs::hard_link(staged, target) {
-            Err(error) if error.kind() != ErrorKind::AlreadyExists && !target.exists() => {}
-            linked => return linked,
-        }
-    }
-    fs::rename(staged, target)
 }

@@ -32,15 +32,32 @@ impl Columns {
         position
     }
 
+    /// Leaves out the columns that are not `wanted`, and gives the positions that the others had.
+    pub fn retain(&mut self, wanted: impl Fn(&Field) -> bool) -> Vec<usize> {
+        let all = std::mem::take(self);
+        let kept: Vec<_> = (0..all.fields.len()).filter(|at| wanted(&all.fields[*at])).collect();
+        for at in &kept {
+            let position = self.push(&all.fields[*at].name);
+            self.fields[position].clone_from(&all.fields[*at]);
+            self.typed_by[position].clone_from(&all.typed_by[*at]);
+        }
+        kept
+    }
+
     /// Makes the column at `position` hold what `path` has there too.
-    pub fn widen(&mut self, position: usize, data_type: &Type, path: &Path) -> Result<()> {
+    pub fn widen(
+        &mut self,
+        position: usize,
+        data_type: &Type,
+        path: &Path,
+        remedy: &str,
+    ) -> Result<()> {
         let Field { name, data_type: own } = &mut self.fields[position];
         *own = match &self.typed_by[position] {
             None => data_type.clone(),
             Some(first) => common_type(own, data_type).ok_or_else(|| {
                 Error::invalid(format!(
-                    "the column `{name}` is {own} in `{}` but {data_type} in `{}`; \
-                     read the files apart, and cast one of them",
+                    "the column `{name}` is {own} in `{}` but {data_type} in `{}`; {remedy}",
                     first.display(),
                     path.display()
                 ))

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use skep_format::acid::{Origin, Partition, RowScan, ScanColumn};
-use skep_format::hive::DirectoryName;
+use skep_format::hive::{DirectoryName, is_dropped};
 use skep_format::text::{CsvFiles, CsvOptions, JsonFiles};
 use skep_format::{Batches, Pool, Split};
 use skep_storage::ReadFile;
-use skep_types::{Error, Field, Predicate, Result, Value, arrow_schema};
+use skep_types::{Error, Field, Predicate, Result, TableDefinition, Value, arrow_schema};
 
 use super::schema::{Columns, partition_columns};
 use super::{ABSENT, DataFile, Found, acid, find_files};
@@ -53,6 +53,16 @@ pub(super) enum Matching {
     ByName,
     /// As Hive does for a table.
     ByPosition,
+}
+
+impl Matching {
+    /// What to do about a column whose types in two files have none in common.
+    fn remedy(self) -> &'static str {
+        match self {
+            Self::ByName => "read the files apart, and cast one of them",
+            Self::ByPosition => "give every file the table's types, with COMPACT 'major' in Hive",
+        }
+    }
 }
 
 impl FileSource {
@@ -116,7 +126,24 @@ impl FileSource {
         directory: impl AsRef<Path>,
         valid_write_ids: Option<&str>,
     ) -> Result<Self> {
-        acid::open(warehouse, directory.as_ref(), valid_write_ids)
+        let directory = directory.as_ref();
+        acid::open(warehouse, directory, valid_write_ids, None)?.ok_or_else(|| {
+            Error::invalid(format!(
+                "`{}` holds no data file of a table, so it has no columns",
+                directory.display()
+            ))
+        })
+    }
+
+    /// Like [`acid`](Self::acid), for rows that are to go into `table`. Text, which does not record
+    /// its columns, is read as the table's. A directory with no data file gives nothing.
+    pub fn acid_for(
+        warehouse: &Warehouse,
+        directory: impl AsRef<Path>,
+        valid_write_ids: Option<&str>,
+        table: &TableDefinition,
+    ) -> Result<Option<Self>> {
+        acid::open(warehouse, directory.as_ref(), valid_write_ids, Some(table))
     }
 
     fn of_each(
@@ -153,10 +180,17 @@ impl FileSource {
                 positions.resize(columns.fields.len(), ABSENT);
                 positions[column] = position;
                 if data.is_typed(position) {
-                    columns.widen(column, &field.data_type, path)?;
+                    columns.widen(column, &field.data_type, path, matching.remedy())?;
                 }
             }
             all_positions.push(positions);
+        }
+        if matching == Matching::ByPosition {
+            let kept = columns.retain(|field| !is_dropped(&field.name));
+            for positions in &mut all_positions {
+                let of_kept = kept.iter().map(|at| positions.get(*at).copied().unwrap_or(ABSENT));
+                *positions = of_kept.collect();
+            }
         }
         let (stored_count, mut notes) = (columns.fields.len(), Vec::new());
         if stored_count == 0 {
@@ -214,6 +248,11 @@ impl FileSource {
     /// Its columns.
     pub fn fields(&self) -> &[Field] {
         &self.fields
+    }
+
+    /// The last of its columns: those that `key=value` directories give.
+    pub fn partition_fields(&self) -> &[Field] {
+        &self.fields[self.stored_count..]
     }
 
     /// Its columns, as Arrow has them.

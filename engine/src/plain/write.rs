@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::new_null_array;
 use parking_lot::Mutex;
+use skep_format::hive::plain_file_name;
 use skep_format::hive::{ListedFile, partition_name, partition_path};
 use skep_format::orc::WriteOptions;
 use skep_format::text::{Packing, TextFormat};
@@ -44,7 +45,7 @@ pub(crate) fn write(
     let staging = Provisional::staging(writer.txn, &table.location())?;
     let (storage, files) = (warehouse.storage_for(&staging.path), Mutex::new(Vec::new()));
     let create = |slot: FileSlot| {
-        let (mut files, name) = (files.lock(), format!("{:06}_0", slot.bucket));
+        let (mut files, name) = (files.lock(), plain_file_name(slot.bucket, 0));
         let number = files.len();
         files.push(NewFile { number, partition: slot.partition.into(), name });
         storage.create(&staging.path.join(number.to_string()))
@@ -82,16 +83,7 @@ fn layout(table: &Table) -> Result<DirectoryLayout> {
         Some(FileFormat::Parquet) => Encoding::Parquet,
         _ => Encoding::Text(TextFormat::of_table(definition)?, Packing::None),
     };
-    let buckets = definition.bucketing.as_ref().map(|bucketing| {
-        let position = |id| definition.file_columns().position(|column| column.id == id);
-        (bucketing.columns.iter().copied().filter_map(position).collect(), bucketing.count)
-    });
-    Ok(DirectoryLayout {
-        file_fields: stored_fields(definition),
-        partition_fields: table.view.partition_fields(),
-        buckets,
-        encoding,
-    })
+    Ok(DirectoryLayout::of_table(definition, stored_fields(definition), encoding))
 }
 
 /// Makes finished `files` part of the table, in place of what `overwrite` says.

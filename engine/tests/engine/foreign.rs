@@ -15,7 +15,8 @@ fn rows(warehouse: &Warehouse, table: &Path, valid: Option<&str>) -> Result<Vec<
     let source = FileSource::acid(warehouse, table, valid)?;
     let rows = shown(source.read()?);
     assert!(source.row_count().is_none_or(|count| count == rows.len() as u64));
-    assert_eq!(source.notes().is_empty(), valid.is_some());
+    let assumed = source.notes().iter().any(|note| note.contains("took every write"));
+    assert_eq!(assumed, valid.is_none());
     Ok(rows)
 }
 
@@ -105,6 +106,16 @@ fn a_closed_table_of_our_own_reads_by_hives_rules() {
     compact(&warehouse, "t", CompactionKind::Major);
     assert_eq!(rows(&warehouse, &table, None).unwrap(), expected);
     assert!(matches!(rows(&warehouse, &table, Some("t:1")), Err(Error::HistoryExpired(_))));
+}
+
+#[test]
+fn a_truncated_table_has_its_columns_and_no_rows() {
+    let (directory, warehouse) = (tempfile::tempdir().unwrap(), Warehouse::in_memory().unwrap());
+    let file = directory.path().join("delta_0000001_0000001_0000/000000_0.orc");
+    export(&warehouse, pairs([(1, 2)]).into(), file, ExportOptions::default()).unwrap();
+    put(directory.path().join("base_0000002/_metadata_acid"), r#"{"dataFormat":"truncated"}"#);
+    assert!(rows(&warehouse, directory.path(), None).unwrap().is_empty());
+    assert_eq!(FileSource::acid(&warehouse, directory.path(), None).unwrap().fields().len(), 2);
 }
 
 #[test]

@@ -7,8 +7,8 @@ use skep_storage::{Entry, Storage};
 use skep_types::{BucketField, Error, Result, RowKey, ValidWriteIds, WriteId};
 
 use super::{
-    COMPACTED_MARKER, Candidate, DirectoryKind, DirectoryName, is_hidden, parse_bucket_file_name,
-    parse_plain_file_name, partition_component, select_directories,
+    COMPACTED_MARKER, Candidate, DirectoryKind, DirectoryName, VERSION_MARKER, is_hidden,
+    parse_bucket_file_name, parse_plain_file_name, partition_component, select_directories,
 };
 
 /// Deeper than any table; it ends the walk of a link that leads back up.
@@ -32,6 +32,9 @@ pub struct ListedDirectory {
     pub name: Option<DirectoryName>,
     /// The files that are not empty, in the order of their paths as text.
     pub files: Vec<ListedFile>,
+    /// Whether a compaction of Hive 4 wrote it and its inputs are still there. Only the metastore
+    /// knows whether that one has committed.
+    pub is_unconfirmed: bool,
 }
 
 /// A data file.
@@ -157,16 +160,53 @@ fn list_partition(
         paths.push(directory);
     }
     let selection = select_directories(&candidates, valid)?;
-    let mut directories = Vec::new();
-    if selection.base.is_none() && !originals.is_empty() {
-        let files = data_files(storage, files_among(storage, path, originals)?)?;
-        directories.push(ListedDirectory { name: None, files });
+    let (mut directories, has_originals) = (Vec::new(), !originals.is_empty());
+    if selection.base.is_none() && has_originals {
+        let files = data_files(storage, original_files(storage, path, originals)?)?;
+        directories.push(ListedDirectory { name: None, files, is_unconfirmed: false });
     }
     for at in selection.base.into_iter().chain(selection.deltas) {
+        let (name, is_base) = (candidates[at].name, Some(at) == selection.base);
+        let is_input = |other: &Candidate| {
+            let other = other.name;
+            other.visibility_txn != name.visibility_txn
+                && (name.low..=name.high).contains(&other.low)
+                && other.high <= name.high
+        };
+        let is_unconfirmed = name.visibility_txn.is_some()
+            && (is_base && has_originals || candidates.iter().any(is_input));
         let files = data_files(storage, visible_files(storage, &paths[at])?)?;
-        directories.push(ListedDirectory { name: Some(candidates[at].name), files });
+        let marker = paths[at].join(VERSION_MARKER.0);
+        if is_unconfirmed && is_base && files.is_empty() && storage.stat(&marker)?.is_none() {
+            return Err(Error::invalid(format!(
+                "`{name}` is empty, so its compaction may be running or may have failed; \
+                 read the table once Hive has cleaned up after it (see SHOW COMPACTIONS)"
+            )));
+        }
+        directories.push(ListedDirectory { name: Some(name), files, is_unconfirmed });
     }
     Ok(directories)
+}
+
+/// A base or a delta further down is another table's, whose deletes would not be applied.
+fn original_files(
+    storage: &dyn Storage,
+    path: &Path,
+    entries: Vec<Entry>,
+) -> Result<Vec<ListedFile>> {
+    let files = files_among(storage, path, entries)?;
+    let is_versioned = |directory: &&Path| {
+        let name = directory.file_name().unwrap_or_default().to_string_lossy();
+        matches!(DirectoryName::parse(&name), Ok(Some(_)))
+    };
+    let parents = files.iter().filter_map(|file| file.path.parent());
+    match parents.filter(|parent| *parent != path).find(is_versioned).and_then(Path::parent) {
+        Some(table) => Err(Error::invalid(format!(
+            "it holds the table or partition `{}`; give one table's own directory",
+            table.display()
+        ))),
+        None => Ok(files),
+    }
 }
 
 /// The same file also marks the bases that TRUNCATE writes, which count as overwrites.
@@ -266,6 +306,24 @@ mod tests {
         let loaded = listed(&[("delta_0000007_0000007_0002/000003_0", b"x")], "").unwrap();
         let key = RowKey { write_id: WriteId(7), bucket: BucketField::new(3, 2), row_id: 0 };
         assert_eq!(loaded[0].directories[0].first_row_keys(&[5]).unwrap(), [key]);
+    }
+
+    #[test]
+    fn a_compaction_is_unconfirmed_until_its_inputs_are_gone() {
+        let (input, output) = ("delta_1_1_0/bucket_00000", "base_1_v7/bucket_00000");
+        let unconfirmed = |names: &[&str]| {
+            let files: Vec<_> = names.iter().map(|name| (*name, &b"x"[..])).collect();
+            listed(&files, "").map(|partitions| partitions[0].directories[0].is_unconfirmed)
+        };
+        assert!(unconfirmed(&[input, output]).unwrap());
+        assert!(!unconfirmed(&[output, "delta_2_2_0/bucket_00000"]).unwrap());
+        assert!(unconfirmed(&[input, "base_1_v7/.hive-staging/000000_0"]).is_err());
+        assert!(unconfirmed(&[input, "base_1_v7/_orc_acid_version"]).unwrap());
+    }
+
+    #[test]
+    fn a_directory_of_tables_is_refused() {
+        assert!(listed(&[("orders/delta_1_1_0/bucket_00000", b"x")], "").is_err());
     }
 
     #[test]

@@ -1,9 +1,9 @@
-//! The names of the directories and files in a partition.
+//! The names of the directories and files in a partition, and of the columns in those files.
 
 use std::fmt;
 use std::str::FromStr;
 
-use skep_types::{Error, Result, WriteId};
+use skep_types::{Column, Error, Result, WriteId, fold_name};
 
 /// The file that says a directory holds ACID version 2, and its content.
 pub const VERSION_MARKER: (&str, &[u8]) = ("_orc_acid_version", b"2");
@@ -11,6 +11,8 @@ pub const VERSION_MARKER: (&str, &[u8]) = ("_orc_acid_version", b"2");
 /// The file that tells a compacted base from an overwrite, and its content.
 pub const COMPACTED_MARKER: (&str, &[u8]) =
     ("_metadata_acid", br#"{"thisFileVersion":"0","dataFormat":"compacted"}"#);
+
+const DROPPED_PREFIX: &str = "row__dropped_";
 
 /// What a directory of a transactional table holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -119,6 +121,14 @@ pub fn parse_bucket_file_name(name: &str) -> Option<u16> {
     }
 }
 
+/// The name of a bucket's file without event columns, after `number` others of that bucket.
+pub fn plain_file_name(bucket: u16, number: usize) -> String {
+    match number {
+        0 => format!("{bucket:06}_0"),
+        _ => format!("{bucket:06}_0_copy_{number}"),
+    }
+}
+
 /// The bucket of a file without event columns: `000003_0` or `000003_0_copy_1`, with any extension.
 pub fn parse_plain_file_name(name: &str) -> Option<u16> {
     let stem = name.split('.').next()?;
@@ -130,6 +140,24 @@ pub fn parse_plain_file_name(name: &str) -> Option<u16> {
 /// Whether Hive's readers pass over a file or directory of this name.
 pub fn is_hidden(name: &str) -> bool {
     name.starts_with(['_', '.'])
+}
+
+/// A column's name in event files. Hive expects lower case, and a dropped column keeps its slot.
+pub fn stored_name(column: &Column) -> String {
+    match column.dropped {
+        true => format!("{DROPPED_PREFIX}{}", column.id),
+        false => fold_name(&column.name),
+    }
+}
+
+/// Whether [`stored_name`] gave this name to a dropped column.
+pub fn is_dropped(name: &str) -> bool {
+    name.starts_with(DROPPED_PREFIX)
+}
+
+/// Whether this is what Hive calls a column whose name it does not know: `_col0`, `_col1`….
+pub fn is_unnamed(name: &str) -> bool {
+    name.strip_prefix("_col").and_then(digits::<u32>).is_some()
 }
 
 #[cfg(test)]
@@ -166,7 +194,7 @@ mod tests {
         assert_eq!(parse_bucket_file_name(&bucket_file_name(42)), Some(42));
         assert_eq!(parse_bucket_file_name("bucket_00003_12"), Some(3));
         assert_eq!(parse_bucket_file_name("bucket_00003_flush_length"), None);
-        assert_eq!(parse_plain_file_name("000002_0_copy_10"), Some(2));
+        assert_eq!(parse_plain_file_name(&plain_file_name(2, 10)), Some(2));
         assert_eq!(parse_plain_file_name("000007_1.gz"), Some(7));
         assert_eq!(parse_plain_file_name("part-00000"), None);
     }

@@ -102,6 +102,7 @@ fn files_equal_their_expected_dumps() {
     }
 }
 
+/// Java's ORC 2.1.2 gives these values too.
 #[test]
 fn old_calendars_and_zones_read_as_java_wrote_them() {
     let Some(corpus) = corpus() else { return };

@@ -85,6 +85,10 @@ pub(crate) fn show(binder: &Binder, show: Show) -> SqlResult<RecordBatch> {
             let statement = definition::create_statement(&binder.table(&table)?, is_temporary)?;
             texts(["createtab_stmt"], statement.lines().map(|line| [line.into()]))
         }
+        Show::HiveScript(table) => {
+            let script = binder.table(&table)?.hive_script()?;
+            texts(["createtab_stmt"], script.lines().map(|line| [line.into()]))
+        }
         Show::Properties(table, key) => {
             let all = definition::properties(&binder.table(&table)?).into_iter();
             let shown = all.filter(|(name, _)| key.as_ref().is_none_or(|key| same_name(key, name)));

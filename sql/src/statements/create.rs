@@ -8,6 +8,7 @@ use skep::{
 
 use super::assign::declared_default;
 use super::insert::selected;
+use super::migrate::adopt;
 use super::{existing, is_view, unless_present};
 use crate::SqlError;
 use crate::error::{SqlResult, counted};
@@ -93,7 +94,7 @@ fn definition(
         }
     }
     let mut definition = match &create.like {
-        Some(model) => like(binder.table(model)?.definition())?,
+        Some(model) => binder.table(model)?.definition().like()?,
         None if columns.is_empty() => {
             return Err(Error::invalid("a table needs columns, AS SELECT or LIKE").into());
         }
@@ -112,31 +113,13 @@ fn definition(
     definition.comment.clone_from(&layout.comment);
     definition.serde_properties.extend(layout.serde_properties.clone());
     definition.properties.extend(layout.properties.clone());
-    definition.kind = kind(binder, create, &mut definition)?;
+    let is_hives = layout.is_printed_by_hive && !create.external;
+    let adopted = is_hives.then(|| adopt(binder, layout, &mut definition)).transpose()?.flatten();
+    definition.kind = adopted.map_or_else(|| kind(binder, create, &mut definition), Ok)?;
     if create.like.is_some() && !definition.is_transactional() {
         definition.indexes.clear();
     }
     Ok(definition)
-}
-
-/// The same shape and settings, with none of the model's past: no dropped columns, and no location.
-fn like(model: &TableDefinition) -> SqlResult<TableDefinition> {
-    let names = |ids| model.columns_by_id(ids).into_iter().map(|column| &column.name);
-    let columns =
-        model.columns().map(|column| Column { initial_value: skep::Value::Null, ..column.clone() });
-    let mut copy = TableDefinition::new(columns).partitioned_by(names(&model.partition_by))?;
-    if let Some(bucketing) = &model.bucketing {
-        copy = copy.bucketed_by(names(&bucketing.columns), bucketing.count.into())?;
-    }
-    if let Some(key) = model.primary_key() {
-        copy = copy.with_primary_key(names(&key.columns))?;
-    }
-    if !matches!(model.kind, TableKind::View { .. }) {
-        copy.kind = model.kind.clone();
-        copy.serde_properties.clone_from(&model.serde_properties);
-        copy.properties.clone_from(&model.properties);
-    }
-    Ok(copy)
 }
 
 /// The kind of table that was asked for. The properties that say so are taken out of `definition`.

@@ -1,18 +1,14 @@
 //! Statements that move rows between tables and the user's files.
 
-use datafusion::common::TableReference;
 use skep::{
-    Batches, Column, Error, ExportFormat, ExportOptions, FileSource, LoadData, Repair, Table,
-    TableDefinition, Transaction, WriteCounts, export,
+    Batches, Error, ExportFormat, ExportOptions, LoadData, Repair, Table, Transaction, WriteCounts,
+    export,
 };
 
-use super::existing;
-use super::insert::selected;
 use super::partition::static_keys;
 use crate::error::{SqlResult, counted};
 use crate::plan::Binder;
-use crate::scan::Origin;
-use crate::syntax::{Copy, Load, TableRef};
+use crate::syntax::{Copy, Load};
 
 pub(super) fn load(binder: &Binder, txn: &mut Transaction, load: &Load) -> SqlResult<WriteCounts> {
     let table = binder.table(&load.table)?;
@@ -71,66 +67,15 @@ pub(crate) fn copy(binder: &Binder, copy: Copy) -> SqlResult<WriteCounts> {
     };
     let plan = binder.query(copy.query)?;
     let names = binder.column_names(&plan, false);
-    write_out(binder, binder.rows(plan, names)?.read()?, &copy.path, options)
-}
-
-fn write_out(
-    binder: &Binder,
-    rows: Batches,
-    path: &str,
-    options: ExportOptions,
-) -> SqlResult<WriteCounts> {
+    let rows = binder.rows(plan, names)?.read()?;
     let (schema, progress) = (rows.schema(), binder.context.scan.progress.clone());
     let counted = rows
         .inspect(move |batch| progress.wrote(batch.as_ref().map_or(0, |batch| batch.num_rows())));
-    let inserted =
-        export(&binder.context.shared.warehouse, Batches::new(schema, counted), path, options)?;
-    Ok(WriteCounts { inserted, ..WriteCounts::default() })
-}
-
-/// Copies the rows of a Hive ACID directory into a table, which is made if there is none.
-pub(super) fn import(
-    binder: &Binder,
-    txn: &mut Transaction,
-    table: &TableRef,
-    directory: &str,
-    write_ids: Option<&str>,
-) -> SqlResult<WriteCounts> {
-    let files = FileSource::acid(&binder.context.shared.warehouse, directory, write_ids)?;
-    files.notes().iter().for_each(|note| binder.context.note(note));
-    let name = binder.name(table);
-    if existing(binder, table, true)?.is_none() {
-        let columns =
-            files.fields().iter().map(|field| Column::new(&field.name, field.data_type.clone()));
-        txn.create_table(&name, TableDefinition::new(columns))?;
-    }
-    let table = txn.snapshot().table(&name)?;
-    let definition = table.definition();
-    let columns = definition
-        .columns_by_id(&definition.column_ids(files.fields().iter().map(|field| &field.name))?);
-    let plan = binder.scan(TableReference::bare("imported"), "", Origin::Files(files), None)?;
-    Ok(txn.table(&name)?.insert(selected(binder, &table, &columns, plan)?)?)
-}
-
-/// Writes a table as ORC files in Hive's partition directories.
-pub(super) fn export_table(
-    binder: &Binder,
-    table: &Table,
-    directory: &str,
-    overwrite: bool,
-) -> SqlResult<WriteCounts> {
-    let partition_by =
-        table.definition().partition_columns().iter().map(|column| column.name.clone()).collect();
-    let options = ExportOptions {
-        format: Some(ExportFormat::Orc),
-        partition_by,
-        overwrite,
-        cancel: binder.context.cancel.clone(),
-    };
-    write_out(
-        binder,
-        table.scan().run()?,
-        &format!("{}/", directory.trim_end_matches('/')),
+    let inserted = export(
+        &binder.context.shared.warehouse,
+        Batches::new(schema, counted),
+        &copy.path,
         options,
-    )
+    )?;
+    Ok(WriteCounts { inserted, ..WriteCounts::default() })
 }

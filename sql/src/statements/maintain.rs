@@ -7,8 +7,8 @@ use skep::{
     Warehouse, fold_name,
 };
 
-use super::files;
 use super::insert::selected;
+use super::migrate;
 use super::partition::{matching_partitions, partition_filter};
 use crate::error::{SqlResult, counted};
 use crate::inspect::vacuumed_files;
@@ -34,7 +34,7 @@ pub(crate) fn maintain(
             return Ok(Output::default());
         }
         Maintenance::Export { directory, overwrite } => {
-            let counts = files::export_table(&binder, &table, directory, *overwrite)?;
+            let counts = migrate::export(&binder, &table, directory, *overwrite)?;
             return Ok(Output { counts: Some(counts), ..Output::default() });
         }
         _ if in_transaction => {

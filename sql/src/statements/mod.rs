@@ -7,6 +7,7 @@ mod files;
 mod insert;
 mod maintain;
 mod merge;
+mod migrate;
 mod partition;
 mod rewrite;
 mod values;
@@ -44,9 +45,7 @@ pub(crate) fn apply(
         Change::Delete(target) => rewrite::delete(binder, target)?.run(binder, txn).map(Some),
         Change::Merge(statement) => merge::merge(binder, statement)?.run(binder, txn).map(Some),
         Change::Load(load) => files::load(binder, txn, load).map(Some),
-        Change::Import { table, directory, write_ids } => {
-            files::import(binder, txn, table, directory, write_ids.as_deref()).map(Some)
-        }
+        Change::Import(import) => migrate::import(binder, txn, import).map(Some),
         Change::Restore(table, point) => {
             Ok(Some(txn.table(binder.name(table))?.restore(binder.version_of(point)?)?))
         }
@@ -104,9 +103,8 @@ pub(crate) fn is_temporary(
         Change::Merge(merge) => is_one(&merge.table),
         Change::Load(load) => is_one(&load.table),
         Change::Truncate(table, _) | Change::Restore(table, _) => is_one(table),
-        Change::Drop { table, .. } | Change::Alter { table, .. } | Change::Import { table, .. } => {
-            is_one(table)
-        }
+        Change::Drop { table, .. } | Change::Alter { table, .. } => is_one(table),
+        Change::Import(import) => is_one(&import.table),
         Change::CreateView(_) | Change::CreateDatabase { .. } | Change::DropDatabase { .. } => {
             false
         }

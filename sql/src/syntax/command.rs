@@ -38,11 +38,7 @@ pub(crate) enum Change {
     Load(Load),
     Truncate(TableRef, Partition),
     Restore(TableRef, AsOf),
-    Import {
-        table: TableRef,
-        directory: String,
-        write_ids: Option<String>,
-    },
+    Import(Import),
     CreateDatabase {
         definition: DatabaseDefinition,
         if_not_exists: bool,
@@ -164,6 +160,20 @@ pub(crate) struct ColumnSpec {
     pub default: Option<Expr>,
 }
 
+pub(crate) struct Import {
+    pub table: TableRef,
+    pub directory: String,
+    pub write_ids: Option<String>,
+    pub matching: Option<Matching>,
+}
+
+/// How the columns of files are matched with a table's.
+#[derive(Clone, Copy)]
+pub(crate) enum Matching {
+    ByName,
+    ByPosition,
+}
+
 #[derive(Default)]
 pub(crate) struct Layout {
     pub columns: Vec<ColumnSpec>,
@@ -171,6 +181,8 @@ pub(crate) struct Layout {
     pub partition_by: Vec<String>,
     pub buckets: Option<(Vec<String>, usize)>,
     pub format: Option<FileFormat>,
+    /// Whether it names Hadoop's classes for the format, as Hive's SHOW CREATE TABLE does.
+    pub is_printed_by_hive: bool,
     pub serde_properties: Properties,
     pub location: Option<String>,
     pub properties: Properties,
@@ -259,6 +271,7 @@ pub(crate) enum Show {
     Columns(TableRef, Option<String>),
     Partitions(TableRef, Partition),
     CreateTable(TableRef),
+    HiveScript(TableRef),
     Properties(TableRef, Option<String>),
     Indexes(TableRef),
     Functions(Option<String>),

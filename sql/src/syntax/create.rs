@@ -194,8 +194,10 @@ fn clause(parser: &mut Parser, layout: &mut Layout) -> SqlResult<bool> {
         layout.buckets = Some(buckets(parser)?);
     } else if parser.eat("ROW FORMAT") {
         row_format(parser, layout)?;
+    } else if parser.eat("STORED AS INPUTFORMAT") {
+        input_format(parser, layout)?;
     } else if parser.eat("STORED AS") {
-        let formats = ["AVRO", "RCFILE", "SEQUENCEFILE", "JSONFILE", "ICEBERG", "INPUTFORMAT"];
+        let formats = ["AVRO", "RCFILE", "SEQUENCEFILE", "JSONFILE", "ICEBERG"];
         parser.refuse(&formats, "a table is STORED AS ORC, PARQUET or TEXTFILE")?;
         layout.format = match parser.eat_any(&["ORC", "ORCFILE", "PARQUET", "TEXTFILE"]) {
             Some("PARQUET") => Some(FileFormat::Parquet),
@@ -212,6 +214,27 @@ fn clause(parser: &mut Parser, layout: &mut Layout) -> SqlResult<bool> {
         return Ok(false);
     }
     Ok(true)
+}
+
+/// `'class' OUTPUTFORMAT 'class'`
+fn input_format(parser: &mut Parser, layout: &mut Layout) -> SqlResult<()> {
+    let (position, class) = (parser.position(), parser.text()?);
+    layout.format = match class.rsplit('.').next() {
+        Some("OrcInputFormat") => Some(FileFormat::Orc),
+        Some("MapredParquetInputFormat") => Some(FileFormat::Parquet),
+        Some("TextInputFormat") if layout.format == Some(FileFormat::OpenCsv) => layout.format,
+        Some("TextInputFormat") => Some(FileFormat::Text),
+        _ => {
+            let error = skep::Error::unsupported(format!(
+                "the INPUTFORMAT `{class}` is not supported; a table is ORC, Parquet or text"
+            ));
+            return Err(crate::SqlError { error, position });
+        }
+    };
+    parser.need("OUTPUTFORMAT")?;
+    parser.text()?;
+    layout.is_printed_by_hive = true;
+    Ok(())
 }
 
 fn row_format(parser: &mut Parser, layout: &mut Layout) -> SqlResult<()> {

@@ -22,7 +22,8 @@ pub(super) fn show(parser: &mut Parser) -> SqlResult<Show> {
     } else if parser.eat("PARTITIONS") {
         Show::Partitions(parser.table()?, partition(parser)?)
     } else if parser.eat_any(&["CREATE TABLE", "CREATE VIEW"]).is_some() {
-        Show::CreateTable(parser.table()?)
+        let table = parser.table()?;
+        if parser.eat("FOR HIVE") { Show::HiveScript(table) } else { Show::CreateTable(table) }
     } else if parser.eat("TBLPROPERTIES") {
         let table = parser.table()?;
         let mut key = None;

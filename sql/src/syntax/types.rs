@@ -121,7 +121,12 @@ fn leaf(parser: &mut Parser) -> Parsed<Type> {
         "TIMESTAMP" => {
             let precision = precision(parser)?;
             if parser.eat_any(&["WITH TIME ZONE", "WITH LOCAL TIME ZONE"]).is_some() {
-                Type::TimestampTz(precision, parser.text().unwrap_or_else(|_| "UTC".into()))
+                // Hive 3 prints the zone in parentheses.
+                let zone = match parser.at_token(Token::LParen) {
+                    true => parser.parenthesized(Parser::text)?.concat(),
+                    false => parser.text().unwrap_or_else(|_| "UTC".into()),
+                };
+                Type::TimestampTz(precision, zone)
             } else {
                 parser.eat("WITHOUT TIME ZONE");
                 Type::Timestamp(precision)

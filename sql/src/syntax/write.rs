@@ -9,8 +9,8 @@ use super::ast::{Expr, Query, SetExpr, With};
 use super::parser::at_query;
 use super::words::{Parsed, Words};
 use super::{
-    Action, AsOf, Assignment, Change, Clause, Command, Copy, Insert, InsertMode, Load, Merge,
-    Partition, Target, select_all,
+    Action, AsOf, Assignment, Change, Clause, Command, Copy, Import, Insert, InsertMode, Load,
+    Matching, Merge, Partition, Target, select_all,
 };
 use crate::MergeWhen;
 use crate::error::SqlResult;
@@ -199,7 +199,12 @@ pub(super) fn import(parser: &mut Parser) -> SqlResult<Change> {
     let table = parser.table()?;
     parser.need("FROM")?;
     let directory = parser.text()?;
-    Ok(Change::Import { table, directory, write_ids: parser.text_after("WRITE IDS")? })
+    let write_ids = parser.text_after("WRITE IDS")?;
+    let matching = parser.eat_any(&["BY NAME", "BY POSITION"]).map(|words| match words {
+        "BY NAME" => Matching::ByName,
+        _ => Matching::ByPosition,
+    });
+    Ok(Change::Import(Import { table, directory, write_ids, matching }))
 }
 
 pub(super) fn restore(parser: &mut Parser) -> SqlResult<Change> {

@@ -29,6 +29,7 @@ pub struct Container {
     pub writer_version: u32,
     pub footer: proto::Footer,
     pub holdings: Arc<Holdings>,
+    maybe_by_hive_3: bool,
     /// The bytes from `tail_start` to the end of the file.
     tail: Bytes,
     tail_start: u64,
@@ -71,6 +72,7 @@ impl Container {
             writer_version: 0,
             footer: proto::Footer::default(),
             holdings: Arc::default(),
+            maybe_by_hive_3: options.maybe_by_hive_3,
             tail: tail.into(),
             tail_start,
             metadata_extent: (0, 0),
@@ -170,7 +172,8 @@ impl Container {
         match self.footer.calendar() {
             proto::calendar::HYBRID => true,
             proto::calendar::PROLEPTIC => false,
-            _ => self.is_by_java(),
+            // Hive 2 writes no version above 5.
+            _ => self.is_by_java() && !(self.maybe_by_hive_3 && self.writer_version >= 6),
         }
     }
 

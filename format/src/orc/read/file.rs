@@ -27,6 +27,9 @@ pub struct OpenOptions {
     pub logical_length: Option<u64>,
     /// The checksum that the writer gave. With it, no other file passes for this one.
     pub tail_crc: Option<u32>,
+    /// Whether a file that states no calendar may be Hive 3.1's. That counts days as Arrow does,
+    /// though the ORC library inside it marks its files as older Java's do.
+    pub maybe_by_hive_3: bool,
     /// Where to keep what later reads can use again.
     pub cache: Option<Arc<Cache>>,
 }
