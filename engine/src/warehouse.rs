@@ -47,6 +47,8 @@ pub struct Metrics {
     pub syncs: u64,
     /// Small commits whose rows were decoded from the catalog, once for each partition.
     pub commits_decoded: u64,
+    /// About how many instructions the catalog's queries took: a few for each row that they visited.
+    pub catalog_steps: u64,
 }
 
 impl Warehouse {
@@ -153,6 +155,7 @@ impl Warehouse {
             files_created: io.files_created,
             syncs: io.syncs + self.0.store.catalog.syncs(),
             commits_decoded: self.0.store.inline_decoded(),
+            catalog_steps: self.0.store.catalog.steps(),
         }
     }
 

@@ -111,6 +111,11 @@ impl Catalog {
         self.0.connections.syncs()
     }
 
+    /// About how many instructions SQLite has run for this handle: a few for each row that it visits.
+    pub fn steps(&self) -> u64 {
+        self.0.connections.steps()
+    }
+
     /// The clock that dates commits.
     pub fn clock(&self) -> &dyn Clock {
         &*self.0.clock

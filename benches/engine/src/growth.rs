@@ -50,18 +50,23 @@ fn disk_use(path: &Path) -> std::io::Result<(u64, u64)> {
 
 /// A table after many small upserts, beside one after 100.
 pub fn commits(site: &Site, row_count: u64, commit_count: u64) -> Outcome {
-    let aged = |commit_count| {
+    let aged = {
         site.warehouse(&format!("upserts-{row_count}-{commit_count}"), |path| {
             age(path, row_count, commit_count)
         })
     };
     let young = tempfile::tempdir()?;
     age(young.path(), row_count, 100)?;
-    let paths = [young.path().into(), aged(commit_count)?];
-    let compacted = Warehouse::open(aged(0)?)?;
+    let paths = [young.path().into(), aged?];
 
     // Enough upserts to go from one major compaction to the next, so every phase is met.
     let (old, mut times) = (Warehouse::open(&paths[1])?, Times::default());
+    // The upserts make the values less regular, so the measure is these very rows, compacted.
+    let copy = tempfile::tempdir()?;
+    old.replicate(copy.path(), Default::default())?;
+    let compacted = Warehouse::open(copy.path())?;
+    compacted.compact("t", CompactionKind::Major, &Predicate::TRUE)?;
+    assert_eq!(scan(&compacted)?, row_count);
     let [mut amid, mut at_rest] = <[[Times; 2]; 2]>::default();
     let scan_both = |times: &mut [Times; 2]| -> Outcome {
         for (warehouse, times) in [&compacted, &old].into_iter().zip(times) {
@@ -84,11 +89,13 @@ pub fn commits(site: &Site, row_count: u64, commit_count: u64) -> Outcome {
     compare_ages(&paths, |warehouse, times| upsert(warehouse, row_count, times))?;
 
     let mut first_scans = <[Times; 2]>::default();
-    for (side, path) in paths.iter().enumerate().cycle().take(2 * ROUNDS as usize) {
+    for (side, path) in
+        [copy.path(), &paths[1]].into_iter().enumerate().cycle().take(2 * ROUNDS as usize)
+    {
         let warehouse = Warehouse::open(path)?;
         assert_eq!(first_scans[side].take(|| scan(&warehouse))?, row_count);
     }
-    compare("first scan", &first_scans, 50, 1.5);
+    compare("first scan of a process", &first_scans, 50, 1.3);
     Ok(())
 }
 

@@ -139,3 +139,46 @@ fn what_is_kept_of_files_stays_within_the_memory_limit() {
         assert_eq!(spent(&warehouse, |metrics| metrics.files_opened, || look("a")), reopens);
     }
 }
+
+/// The catalog's work for opening a warehouse, upserting and scanning one key and partition, and
+/// flushing that.
+fn catalog_steps(directory: &std::path::Path) -> u64 {
+    let warehouse = reopen(directory);
+    for _ in 0..20 {
+        upsert(&warehouse, [(0, 0)]);
+        assert_eq!(scanned_pairs(scan(&warehouse).filter(col("v").eq(0))), [(0, 0)]);
+    }
+    warehouse.compact("t", CompactionKind::Minor, &col("v").eq(0)).unwrap();
+    warehouse.metrics().catalog_steps
+}
+
+#[test]
+fn the_catalogs_work_does_not_grow_with_commits_partitions_or_tables() {
+    let grown = |grow: &dyn Fn(&Warehouse)| {
+        let (directory, warehouse) = on_disk();
+        create(&warehouse, "t", keyed_table().partitioned_by(["v"]).unwrap());
+        insert(&warehouse, "t", [(0, 0), (1, 1)]);
+        grow(&warehouse);
+        warehouse.close().unwrap();
+        catalog_steps(directory.path())
+    };
+    let small = grown(&|warehouse| _ = insert(warehouse, "t", [(2, 1)]));
+    let create_many = |txn: &mut Transaction| {
+        (0..200)
+            .try_for_each(|n| txn.create_table(format!("t{n}").as_str(), pairs_table()).map(drop))
+    };
+    let large = [
+        (
+            "commits",
+            grown(&|warehouse| (2..500).for_each(|k| _ = insert(warehouse, "t", [(k, 1)]))),
+        ),
+        ("partitions", grown(&|warehouse| _ = insert(warehouse, "t", (2..200).map(|k| (k, k))))),
+        ("tables", grown(&|warehouse| _ = warehouse.transact(create_many).unwrap())),
+    ];
+    for (what, steps) in large {
+        assert!(
+            small > 0 && steps < small * 5 / 4,
+            "{steps} steps with many {what}, and {small} with few"
+        );
+    }
+}

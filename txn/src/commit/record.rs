@@ -108,12 +108,12 @@ fn record_table(sql: Sql<'_>, table: &TableCommit, head: Head) -> Result<()> {
             (id, name, version, LIVE),
         )? > 0;
     }
-    let last_write_id = sql.value(
+    sql.run(
         "UPDATE tables SET version = ?3, last_write_id = last_write_id + ?4,
              inline_added = CASE WHEN ?4 THEN ?2 ELSE inline_added END,
              files_changed = CASE WHEN ?5 THEN ?2 ELSE files_changed END,
              inline_removed = CASE WHEN ?6 THEN ?2 ELSE inline_removed END
-         WHERE id = ?1 RETURNING last_write_id",
+         WHERE id = ?1",
         (
             id,
             revision,
@@ -123,6 +123,8 @@ fn record_table(sql: Sql<'_>, table: &TableCommit, head: Head) -> Result<()> {
             !table.footprint.overwritten.is_empty(),
         ),
     )?;
+    // RETURNING would make a temporary table for each commit.
+    let last_write_id = sql.value("SELECT last_write_id FROM tables WHERE id = ?", [id])?;
     let inline_write_id = (!table.inline.is_empty()).then_some(WriteId(last_write_id));
     for events in &table.inline {
         sql.run(

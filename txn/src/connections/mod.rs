@@ -61,6 +61,7 @@ pub(crate) struct Connections {
     /// After a commit of unknown outcome, nothing may be written, cleaned or retried.
     in_doubt: AtomicBool,
     syncs: AtomicU64,
+    steps: Arc<AtomicU64>,
     debts: Mutex<Vec<Debt>>,
 }
 
@@ -78,6 +79,7 @@ impl Connections {
             closed: AtomicBool::new(false),
             in_doubt: AtomicBool::new(false),
             syncs: AtomicU64::new(0),
+            steps: Arc::default(),
             debts: Mutex::default(),
         }
     }
@@ -93,6 +95,10 @@ impl Connections {
             ));
         }
         Ok(())
+    }
+
+    pub fn steps(&self) -> u64 {
+        self.steps.load(Relaxed)
     }
 
     pub fn syncs(&self) -> u64 {
@@ -151,13 +157,18 @@ impl Connections {
         let Location::File { host, path, writable } = &self.location else {
             // A catalog in memory is its one connection, so callers queue for it.
             if idle.is_empty() {
-                idle.push(configure(Connection::open_in_memory(), Arc::new(SystemClock))?);
+                idle.push(configure(
+                    Connection::open_in_memory(),
+                    Arc::new(SystemClock),
+                    self.steps.clone(),
+                )?);
             }
             return work(&mut idle[0]);
         };
         let reused = idle.pop();
         drop(idle);
-        let mut open = reused.map_or_else(|| connect(&**host, path, *writable), Ok)?;
+        let mut open =
+            reused.map_or_else(|| connect(&**host, path, *writable, self.steps.clone()), Ok)?;
         if !self.idle.has_synced_log.load(Relaxed) {
             if self.location.has_log()? {
                 self.location.sync_log()?;

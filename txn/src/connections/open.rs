@@ -3,9 +3,10 @@
 use std::ffi::c_int;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use rusqlite::config::DbConfig;
 use rusqlite::hooks::Wal;
 use rusqlite::wal::CheckpointMode;
 use rusqlite::{Connection, OpenFlags};
@@ -15,9 +16,17 @@ use skep_types::{Clock, Error, Result};
 use super::sql::explain;
 use super::{Durability, Sql};
 
-/// A wait for the write lock polls this often, and gives up after about a minute.
-const BUSY_POLL: Duration = Duration::from_micros(250);
-const BUSY_POLLS: i32 = 200_000;
+/// A wait for the write lock polls quickly for about as long as a few commits take, then slowly, and
+/// then starts over. So among many writers one or two commit in a burst, with their caches warm, and
+/// the others catch up on all of it at once.
+const QUICK_POLLS: (i32, Duration) = (12, Duration::from_micros(30));
+const SLOW_POLLS: (i32, Duration) = (16, Duration::from_millis(4));
+/// It gives up after about a minute.
+const BUSY_POLLS: i32 = 26_000;
+/// A wait that is [limited](Patience::limited) polls evenly.
+const EVEN_POLL: Duration = Duration::from_micros(250);
+/// SQLite reports its steps this many at a time.
+const STEPS_AT_A_TIME: c_int = 64;
 
 /// How a catalog is reached.
 pub(crate) enum Location {
@@ -64,7 +73,12 @@ pub(super) struct Open {
     pub has_synced_name: bool,
 }
 
-pub(super) fn connect(host: &dyn Host, path: &Path, writable: bool) -> Result<Open> {
+pub(super) fn connect(
+    host: &dyn Host,
+    path: &Path,
+    writable: bool,
+    steps: Arc<AtomicU64>,
+) -> Result<Open> {
     let mut flags = OpenFlags::SQLITE_OPEN_NO_MUTEX | OpenFlags::SQLITE_OPEN_READ_WRITE;
     flags.set(OpenFlags::SQLITE_OPEN_CREATE, writable);
     let opened = match host.sqlite_file(path) {
@@ -73,7 +87,7 @@ pub(super) fn connect(host: &dyn Host, path: &Path, writable: bool) -> Result<Op
             Connection::open_with_flags_and_vfs(path, flags, vfs)
         }
     };
-    let open = configure(opened, host.clock())?;
+    let open = configure(opened, host.clock(), steps)?;
     let sql = Sql(&open.connection);
     if !writable {
         sql.script("PRAGMA query_only = ON; PRAGMA schema_version")?;
@@ -92,6 +106,7 @@ pub(super) fn connect(host: &dyn Host, path: &Path, writable: bool) -> Result<Op
 pub(super) fn configure(
     connection: rusqlite::Result<Connection>,
     clock: Arc<dyn Clock>,
+    steps: Arc<AtomicU64>,
 ) -> Result<Open> {
     let mut connection = connection.map_err(explain)?;
     let patience = Arc::new(Patience { clock, poll_limit: BUSY_POLLS.into() });
@@ -101,6 +116,13 @@ pub(super) fn configure(
         .wal_hook(Some(move |log: &mut Wal, pages| restart_long_log(log, pages, &for_log)))
         .map_err(explain)?;
     connection.set_prepared_statement_cache_capacity(128);
+    // Otherwise a statement is planned again whenever a parameter of a range changes.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true).map_err(explain)?;
+    let count_steps = move || {
+        steps.fetch_add(STEPS_AT_A_TIME as u64, Relaxed);
+        false
+    };
+    connection.progress_handler(STEPS_AT_A_TIME, Some(count_steps)).map_err(explain)?;
     Sql(&connection)
         .script("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY")?;
     Ok(Open { connection, durability: Durability::Synced, patience, has_synced_name: false })
@@ -116,9 +138,14 @@ pub(super) struct Patience {
 impl Patience {
     /// Waits a little, unless `polls` such waits were enough.
     fn wait(&self, polls: i32) -> bool {
-        let goes_on = polls < self.poll_limit.load(Relaxed);
+        let limit = self.poll_limit.load(Relaxed);
+        let goes_on = polls < limit;
         if goes_on {
-            self.clock.sleep(BUSY_POLL);
+            self.clock.sleep(match polls % (QUICK_POLLS.0 + SLOW_POLLS.0) {
+                _ if limit < BUSY_POLLS => EVEN_POLL,
+                poll if poll < QUICK_POLLS.0 => QUICK_POLLS.1,
+                _ => SLOW_POLLS.1,
+            });
         }
         goes_on
     }
