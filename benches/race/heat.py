@@ -68,8 +68,11 @@ class Heat:
         return outcome
 
     def check(self, rows: pa.Table, expected: object) -> None:
+        """A wrong answer from Skep ends the race. A peer's time still counts, and is marked."""
         if (found := digest(rows)) != expected:
-            sys.exit(f"{self.engine} is wrong in {self.row}: {found}, not {expected}")
+            if self.engine.startswith("skep"):
+                sys.exit(f"{self.engine} is wrong in {self.row}: {found}, not {expected}")
+            self.figures["wrong"] = True
 
     def reads(self, work: Callable[[], pa.Table], answer: str, runs: int) -> None:
         for _ in range(runs):

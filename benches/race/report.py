@@ -57,11 +57,18 @@ def section(name: str, figures: Figures) -> list[str]:
         return [(title, values) for title, values in every if values]
 
     size = [("On disk, MB", values)] if (values := line(figures, "load", "disk_mb")) else []
+    wrong = [
+        f"{ENTRANTS[engine].title} gave other rows than expected in *{ROWS[row].title}*."
+        for engine, rows in figures.items()
+        for row, measured in rows.items()
+        if measured.get("wrong")
+    ]
     return [
         f"## {name}",
         table("Warm, ms", lines("warm", 1000) + size),
         table("First run, ms", lines("first", 1000)),
         table("Peak memory added, MB", lines("memory_mb"), with_ratios=False),
+        *wrong,
     ]
 
 

@@ -18,8 +18,8 @@ use super::reads::TableReads;
 use super::{Committed, Registration, TableWork, Transaction};
 use crate::plain;
 
-/// More delete events than this go to files.
-const MAX_INLINE_DELETES: u64 = 8192;
+/// More delete events than this go to files. Inline, each takes about two bytes.
+const MAX_INLINE_DELETES: u64 = 1 << 17;
 /// After this many inspections that new commits overtook, the next is made during a turn.
 const INSPECTIONS_BEFORE_TURN: usize = 2;
 /// The turn in which a commit to a plain table gets the file lock and writes its journal.

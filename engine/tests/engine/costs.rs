@@ -150,3 +150,18 @@ fn loading_random_keys_does_not_read_their_index_back() {
     let (.., bytes) = cost(&warehouse, || _ = insert(&warehouse, "t", rows));
     assert!(bytes < 1 << 10, "{bytes} bytes read");
 }
+
+#[test]
+fn only_a_very_large_delete_writes_files() {
+    let (directory, warehouse) = on_disk();
+    create(&warehouse, "t", pairs_table());
+    insert(&warehouse, "t", (0..250_000).map(|k| (k, 0)));
+    let delete_below = |bound: i64| {
+        let delete = || warehouse.transact(|txn| txn.table("t")?.delete(col("k").lt(bound)));
+        let (syncs, files, _) = cost(&warehouse, || _ = delete().unwrap());
+        (syncs, files)
+    };
+    assert_eq!(delete_below(100_000), (1, 0));
+    assert_eq!(delete_below(249_999).1, 2);
+    assert_eq!(read(&reopen(directory.path()), "t"), [(249_999, 0)]);
+}

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::Poll;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::catalog::TableProvider;
@@ -283,7 +284,7 @@ impl ExecutionPlan for ScanExec {
         });
         // Operators get slices, so that what they compute of each stays in the CPU's cache.
         let mut rest: Option<RecordBatch> = None;
-        let slices = std::iter::from_fn(move || {
+        let mut slices = std::iter::from_fn(move || {
             let _timer = metrics.elapsed_compute().timer();
             let batch = (wanted > 0).then(|| rest.take().map(Ok).or_else(|| batches.next()))??;
             Some(batch.map_err(carried).map(|batch| {
@@ -295,7 +296,17 @@ impl ExecutionPlan for ScanExec {
                 batch.slice(0, taken)
             }))
         });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), futures::stream::iter(slices))))
+        // Tokio keeps a task that this one has just woken for this thread, where it would wait for as
+        // long as a filter passes no row. Stepping back once lets another thread take one of the two.
+        let mut steps_back = self.properties.partitioning.partition_count() > 1;
+        let slices = futures::stream::poll_fn(move |task| {
+            if std::mem::take(&mut steps_back) {
+                task.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            Poll::Ready(slices.next())
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), slices)))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {

@@ -13,6 +13,9 @@ use crate::{Error, Result, Value};
 
 /// Up to this many listed values, a pass over the column for each beats a hash set.
 const SHORT_LIST: usize = 8;
+/// Most rows are not listed, and a nearly empty set says so without a mispredicted branch.
+const SPARSENESS: usize = 16;
+const MAX_SPARSE_SLOTS: usize = 1 << 14;
 
 /// What is asked of each value that is not NULL.
 #[derive(Clone, Copy)]
@@ -256,9 +259,12 @@ fn run<'a, K: Copy + Ord + Hash>(
             any
         }
         Test::In(values) => {
-            let listed: Option<HashSet<K, foldhash::fast::RandomState>> =
-                values.iter().map(literal).collect();
-            let listed = listed?;
+            let room = (values.len() * SPARSENESS).min(MAX_SPARSE_SLOTS).max(values.len());
+            let hasher = foldhash::fast::RandomState::default();
+            let mut listed = HashSet::with_capacity_and_hasher(room, hasher);
+            for value in values {
+                listed.insert(literal(value)?);
+            }
             keys.mark(|key| listed.contains(&key))
         }
     })
