@@ -63,20 +63,19 @@ fn pack_numbers<T: ArrowNativeType + Into<u128>>(key: &ArrayRef, shift: u32, row
 fn pack_texts(key: &ArrayRef, shift: u32, most_bytes: usize, rows: &mut [u128]) -> bool {
     let (offsets, bytes) =
         (key.as_string::<i32>().value_offsets(), key.as_string::<i32>().value_data());
-    if offsets.iter().zip(&offsets[1..]).map(|(start, end)| end - start).max()
-        > Some(most_bytes as i32)
-    {
+    let longest =
+        offsets.iter().zip(&offsets[1..]).fold(0, |most, (start, end)| most.max(end - start));
+    if longest as usize > most_bytes {
         return false;
     }
-    let masks: [u128; 16] = std::array::from_fn(|length| ((1 << (8 * length)) - 1) << 8 << shift);
-    let lengths: [u128; 16] = std::array::from_fn(|length| (length as u128) << shift);
+    let masks: [u128; 16] = std::array::from_fn(|length| (1 << (8 * length)) - 1);
     for (row, ends) in rows.iter_mut().zip(offsets.windows(2)) {
         let (rest, length) = (&bytes[ends[0] as usize..], (ends[1] - ends[0]) as usize % 16);
-        let sixteen = rest
-            .first_chunk()
-            .copied()
-            .unwrap_or_else(|| std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0)));
-        *row |= u128::from_le_bytes(sixteen) << (8 + shift) & masks[length] | lengths[length];
+        let text = match rest.first_chunk() {
+            Some(sixteen) => u128::from_le_bytes(*sixteen),
+            None => rest.iter().rev().fold(0, |text, byte| text << 8 | u128::from(*byte)),
+        };
+        *row |= ((text & masks[length]) << 8 | length as u128) << shift;
     }
     true
 }

@@ -2,15 +2,31 @@
 
 use std::borrow::Cow;
 
-use memchr::{memchr2, memchr3};
+use memchr::memmem;
 
 use crate::text::tokenizer::Cell;
+
+/// The position of the first of these bytes. They are mostly a few bytes apart, where a call of
+/// `memchr` would cost more than the search.
+fn find_any<const N: usize>(bytes: &[u8], wanted: [u8; N]) -> Option<usize> {
+    const ONES: u64 = u64::MAX / 255;
+    let (words, rest) = bytes.as_chunks::<8>();
+    for (number, word) in words.iter().enumerate() {
+        let others = wanted.map(|byte| u64::from_le_bytes(*word) ^ (ONES * u64::from(byte)));
+        // The lowest top bit that this sets is that of the first zero byte.
+        let zeros = others.iter().fold(0, |zeros, word| zeros | word.wrapping_sub(ONES) & !word);
+        if let found @ 1.. = zeros & (ONES << 7) {
+            return Some(8 * number + found.trailing_zeros() as usize / 8);
+        }
+    }
+    rest.iter().position(|byte| wanted.contains(byte)).map(|at| 8 * words.len() + at)
+}
 
 /// The position after the string that opens at `open`.
 fn string_end(bytes: &[u8], open: usize) -> Option<usize> {
     let mut at = open + 1;
     loop {
-        at += memchr2(b'"', b'\\', bytes.get(at..)?)?;
+        at += find_any(bytes.get(at..)?, [b'"', b'\\'])?;
         if bytes[at] == b'"' {
             return Some(at + 1);
         }
@@ -22,7 +38,7 @@ fn string_end(bytes: &[u8], open: usize) -> Option<usize> {
 fn pair_end(bytes: &[u8], mut at: usize, [open, close]: [u8; 2]) -> Option<usize> {
     let mut depth = 0_usize;
     loop {
-        at += memchr3(b'"', open, close, &bytes[at..])?;
+        at += find_any(&bytes[at..], [b'"', open, close])?;
         match bytes[at] {
             b'"' => at = string_end(bytes, at)?,
             byte if byte == open => (at, depth) = (at + 1, depth + 1),
@@ -34,7 +50,9 @@ fn pair_end(bytes: &[u8], mut at: usize, [open, close]: [u8; 2]) -> Option<usize
 
 /// The length of `bytes` up to the end of their last whole outermost object.
 pub(in crate::text) fn whole_objects(bytes: &[u8]) -> usize {
-    std::iter::successors(Some(0), |at| pair_end(bytes, *at, *b"{}")).last().unwrap_or(0)
+    // No string has a line break, and only outermost objects follow each other with no comma.
+    let known = memmem::rfind(bytes, b"}\n{").map_or(0, |at| at + 1);
+    std::iter::successors(Some(known), |at| pair_end(bytes, *at, *b"{}")).last().unwrap_or(0)
 }
 
 /// The values from `at` on, with any of `between` or white space around them.
