@@ -1,9 +1,10 @@
 """Real tables go through the shell, and every answer must equal DuckDB's.
 
 SKEP names the shell (default: this Python's own, else the debug build), SKEP_CORPUS the outside
-test files, and SKEP_TPCH_SCALE the size of lineitem (default 0.01).
+test files, and SKEP_TPCH_SCALE the size of the TPC-H tables.
 """
 
+import csv
 import os
 import shutil
 import subprocess
@@ -188,6 +189,29 @@ def test_tpch_lineitem(tmp_path):
             WHERE l_shipmode = 'AIR' AND l_quantity < 10""",
         "DELETE FROM lineitem WHERE l_orderkey % 50 = 0",
     )
+
+
+def test_tpch_queries(tmp_path):
+    scale = os.environ.get("SKEP_TPCH_SCALE", "0.02")
+    subprocess.run([tool("tpchgen-cli"), "parquet", "-s", scale, "-o", tmp_path], check=True)
+    skep, duck = Skep(tmp_path), duckdb.connect()
+    for file in tmp_path.glob("*.parquet"):
+        skep.execute(f"CREATE TABLE {file.stem} AS SELECT * FROM read_parquet('{file.name}')")
+        duck.read_parquet(str(file)).create(file.stem)
+    queries = (ROOT / "benches/tpch/queries.sql").read_text().split(";\n")[:-1]
+    assert len(queries) == 22
+    for query in queries:
+        wanted = duck.sql(query).fetchall()
+        for setting in ["", "SET hive.optimize.ppd=false;\n"]:
+            rows = list(csv.reader(skep.execute(setting + query).stdout.splitlines()))[1:]
+            assert len(rows) == len(wanted) > 0, query
+            for row, wanted_row in zip(rows, wanted, strict=True):
+                for cell, value in zip(row, wanted_row, strict=True):
+                    # DuckDB's quotients are doubles, and Skep's are decimals.
+                    if isinstance(value, float):
+                        assert float(cell) == pytest.approx(value, abs=2e-6), query
+                    else:
+                        assert cell == str(value), query
 
 
 def go_through_a_life(twins, update, delete):
