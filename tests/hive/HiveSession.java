@@ -122,8 +122,14 @@ public class HiveSession {
     Method init = Arrays.stream(thread.getClass().getMethods())
         .filter(method -> method.getName().equals("init")).findAny().get();
     init.invoke(thread, Collections.nCopies(init.getParameterCount(), new AtomicBoolean(true)).toArray());
-    thread.start();
-    thread.join();
+    // Hive 3 compacts an insert-only table only on a thread that has a session.
+    SessionState session = SessionState.get();
+    Thread runner = new Thread(() -> {
+      SessionState.setCurrentSessionState(session);
+      thread.run();
+    });
+    runner.start();
+    runner.join();
     return null;
   }
 

@@ -104,6 +104,7 @@ def hive_settings(major: int, home: Path) -> dict[str, str]:
         "tez.staging-dir": f"{home}/tez",
         "tez.dag.recovery.enabled": "false",
         "tez.session.am.dag.submit.timeout.secs": "-1",
+        # Two tasks in one JVM would share their operators, and write wrong rows.
         "tez.am.inline.task.execution.max-tasks": "1",
         "tez.task.am.heartbeat.interval-ms.max": "10",
         "tez.runtime.io.sort.mb": "8",

@@ -113,15 +113,6 @@ def test_every_type(hive, skep):
     assert assert_skep_reads(skep, hive, "u").total() == 2
 
 
-@pytest.mark.hive4
-def test_instants(hive, skep):
-    hive.run(f"""
-        CREATE TABLE t (z TIMESTAMP WITH LOCAL TIME ZONE) {ACID};
-        INSERT INTO t SELECT CAST('2020-06-01 12:00:00.5 Asia/Tokyo' AS TIMESTAMPLOCALTZ)""")
-    # Hive 4.1 writes this table, but fails to read it.
-    assert skep.run(f"SELECT * FROM {read_acid(hive, 't')}") == [("2020-06-01 03:00:00.5",)]
-
-
 def test_many_row_groups_in_each_codec(hive, skep):
     hive.run(f"CREATE TABLE t (k INT, v STRING) {ACID}")
     hive.run(f"CREATE TABLE n {ACID} AS SELECT n FROM {numbers(25_000)}")

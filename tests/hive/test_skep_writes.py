@@ -134,20 +134,22 @@ def test_changed_columns(hive, skep, way):
         INSERT INTO t VALUES (1, 'a', 'b', 1, 1.25), (2, 'a', 'b', 2, 2.5)""")
     skep.run("""
         ALTER TABLE t RENAME COLUMN a TO renamed; ALTER TABLE t DROP COLUMN b;
-        ALTER TABLE t ADD COLUMNS (a STRING, b STRING);
+        ALTER TABLE t ADD COLUMNS (added STRING);
         ALTER TABLE t ALTER COLUMN n TYPE BIGINT; ALTER TABLE t ALTER COLUMN m TYPE DECIMAL(22,4);
-        INSERT INTO t VALUES (3, 'r', 5000000000, 1234.5678, 'new a', 'new b');
+        INSERT INTO t VALUES (3, 'r', 5000000000, 1234.5678, 'new');
         DELETE FROM t WHERE k = 2""")
-    query = "SELECT k, renamed, n, m, a, b FROM t"
-    assert_hive_reads(hive, skep, way, query)
-    assert hive.run("SELECT k FROM t WHERE renamed = 'a' AND b IS NULL AND n < 2") == [(1,)]
+    assert_hive_reads(hive, skep, way, "SELECT k, renamed, n, m, added FROM t")
+    assert hive.run("SELECT k FROM t WHERE renamed = 'a' AND added IS NULL AND n < 2") == [(1,)]
 
-    skep.run("ALTER TABLE t ADD COLUMNS (c INT DEFAULT 42)")
-    if way == "directory":
-        with pytest.raises(Refused, match="COMPACT 'rebalance'"):
-            attach(hive, skep, "t")
-        skep.run("ALTER TABLE t COMPACT 'rebalance'")
-    assert assert_hive_reads(hive, skep, way, "SELECT c FROM t") == Counter([(42,)] * 2)
+    # Hive would misread the old files after either of these.
+    for column, condition in [("a STRING", "a IS NULL"), ("c INT DEFAULT 42", "c = 42")]:
+        skep.run(f"ALTER TABLE t ADD COLUMNS ({column})")
+        if way == "directory":
+            with pytest.raises(Refused, match="COMPACT 'rebalance'"):
+                attach(hive, skep, "t")
+            skep.run("ALTER TABLE t COMPACT 'rebalance'")
+        query = f"SELECT renamed FROM t WHERE {condition}"
+        assert assert_hive_reads(hive, skep, way, query).total() == 2
 
 
 def test_each_codec(hive, skep):

@@ -11,7 +11,7 @@ use skep_format::orc::{Codec, WriteOptions};
 use skep_storage::{LocalStorage, Storage, write_file};
 use skep_table::Source;
 use skep_txn::FileKind;
-use skep_types::{Column, Error, Field, Result, TableDefinition, TableKind, fold_name};
+use skep_types::{Column, Error, Field, Result, TableDefinition, TableKind, fold_name, same_name};
 
 use super::export::whole_path;
 use super::file_writer::FileWriter;
@@ -62,9 +62,7 @@ impl Table {
     /// It is refused if Hive would not see the rows that Skep does.
     pub fn hive_script(&self) -> Result<String> {
         let (view, name) = (self.transactional("handed to Hive")?, self.name());
-        let has_default = |column: &Column| !column.dropped && !column.initial_value.is_null();
-        let columns = self.definition().file_columns().enumerate();
-        let defaulted = columns.filter(|(_, column)| has_default(column)).last();
+        let columns: Vec<_> = self.definition().file_columns().collect();
         for partition in view.partitions()? {
             let files = view.committed_files(Some(&partition.name))?;
             if files.iter().any(|file| file.entry.high > LAST_ATTACHABLE_WRITE_ID) {
@@ -73,20 +71,36 @@ impl Table {
                      makes Hive see; use EXPORT TABLE"
                 )));
             }
-            let Some((position, column)) = defaulted else { continue };
             for source in view.partition(partition)?.sources.iter().filter(|s| !is_history(s)) {
                 let rows = source.inserts(&view.store)?;
-                if rows.row_count() > 0 && rows.fields().len() <= position {
+                if let Some(reason) =
+                    misreading(&columns, rows.fields()).filter(|_| rows.row_count() > 0)
+                {
                     return Err(Error::unsupported(format!(
-                        "rows from before `{}` was added would be NULL there in Hive, and not its \
-                         default; run ALTER TABLE {name} COMPACT 'rebalance', or use EXPORT TABLE",
-                        column.name
+                        "{reason}; run ALTER TABLE {name} COMPACT 'rebalance', or use EXPORT TABLE"
                     )));
                 }
             }
         }
         hive_script(&name.table, self.definition(), Contents::Events)
     }
+}
+
+/// Why Hive would misread rows that were stored as `fields`, now that the table has `columns`.
+fn misreading(columns: &[&Column], fields: &[Field]) -> Option<String> {
+    let mut live = columns.iter().enumerate().filter(|(_, column)| !column.dropped);
+    live.find_map(|(position, Column { name, initial_value, .. })| {
+        if position >= fields.len() && !initial_value.is_null() {
+            return Some(format!(
+                "Hive would give NULL, and not the default, in rows older than `{name}`"
+            ));
+        }
+        // It reads values by position, but looks up statistics by name.
+        let namesake = fields.iter().position(|field| same_name(&field.name, name));
+        namesake.filter(|other| *other != position).map(|_| {
+            format!("Hive 3 would filter `{name}` by the column that had this name before")
+        })
+    })
 }
 
 fn is_history(source: &Source) -> bool {
