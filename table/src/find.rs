@@ -4,6 +4,7 @@
 //! every match checked against the deletes.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
@@ -114,19 +115,22 @@ impl TableView {
     ) -> Result<Vec<Hit>> {
         let (mut locator, mut hits) = (Locator::new(self), Vec::new());
         let mut blocks = BTreeMap::new();
+        let gathered = OnceCell::new();
         for run in runs {
-            let order =
-                &order[order.partition_point(|key| keys.get(*key as usize) < run.first_key())..];
-            let order =
-                &order[..order.partition_point(|key| keys.get(*key as usize) <= run.last_key())];
-            let Some(first) = order.first() else { continue };
+            let start = order.partition_point(|key| keys.get(*key as usize) < run.first_key());
+            let end = order.partition_point(|key| keys.get(*key as usize) <= run.last_key());
+            let Some(first) = order.get(start).filter(|_| start < end) else { continue };
             let mut cursor = run.seek(keys.get(*first as usize))?;
             if run.is_sparse() {
-                list_blocks(&mut locator, cursor, keys, order, &mut blocks)?;
+                list_blocks(&mut locator, cursor, keys, &order[start..end], &mut blocks)?;
                 continue;
             }
-            for equal in order.chunk_by(|a, b| keys.get(*a as usize) == keys.get(*b as usize)) {
-                let wanted = keys.get(equal[0] as usize);
+            let (distinct, starts) = gathered.get_or_init(|| gather(keys, order));
+            let within =
+                starts.partition_point(|at| *at < start)..starts.partition_point(|at| *at < end);
+            for number in within {
+                let (wanted, equal) =
+                    (distinct.get(number), &order[starts[number]..starts[number + 1]]);
                 cursor.seek(wanted)?;
                 while cursor.key() == Some(wanted) {
                     let (name, location) = cursor.location()?;
@@ -285,4 +289,15 @@ fn list_blocks<'a>(
         }
     }
     Ok(())
+}
+
+/// The distinct keys of `order`, side by side so that each run's pass reads memory in order; and where
+/// in `order` each starts, followed by its length.
+fn gather(keys: &KeyList, order: &[u32]) -> (KeyList, Vec<usize>) {
+    let (mut distinct, mut starts) = (KeyList::default(), vec![0]);
+    for equal in order.chunk_by(|a, b| keys.get(*a as usize) == keys.get(*b as usize)) {
+        distinct.push(keys.get(equal[0] as usize));
+        starts.push(starts[starts.len() - 1] + equal.len());
+    }
+    (distinct, starts)
 }

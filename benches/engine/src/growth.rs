@@ -50,14 +50,11 @@ fn disk_use(path: &Path) -> std::io::Result<(u64, u64)> {
 
 /// A table after many small upserts, beside one after 100.
 pub fn commits(site: &Site, row_count: u64, commit_count: u64) -> Outcome {
-    let aged = {
-        site.warehouse(&format!("upserts-{row_count}-{commit_count}"), |path| {
-            age(path, row_count, commit_count)
-        })
-    };
+    let name = format!("upserts-{row_count}-{commit_count}");
+    let aged = site.warehouse(&name, |path| age(path, row_count, commit_count))?;
     let young = tempfile::tempdir()?;
     age(young.path(), row_count, 100)?;
-    let paths = [young.path().into(), aged?];
+    let paths = [young.path().into(), aged];
 
     // Enough upserts to go from one major compaction to the next, so every phase is met.
     let (old, mut times) = (Warehouse::open(&paths[1])?, Times::default());
