@@ -304,6 +304,16 @@ fn must_wait(task: &mut Task) -> bool {
 }
 
 #[test]
+fn a_transaction_that_was_aborted_cannot_commit_beneath_the_base_that_passed_it() {
+    let world = warehouse_after(&[]);
+    let mut txn = open(&world.disk).begin().unwrap();
+    execute(&mut txn, Log, &Insert(large(5, &[5]))).unwrap();
+    world.client().must(&[Action::Abort, commit([(Log, Insert(small(6, &[6])))]), major(Log)]);
+    assert!(matches!(txn.commit(), Err(Error::Aborted(_))));
+    audit(&world, Depth::Files);
+}
+
+#[test]
 fn a_turn_holds_other_writers_up_and_expires() {
     let disk = warehouse_after(&[]).disk.clone();
     let (slow, fast, mut waits) = (open(&disk), open(&disk), Vec::new());

@@ -219,6 +219,12 @@ fn a_sync_that_fails_is_never_overlooked() {
 }
 
 #[test]
+fn a_commit_to_a_plain_table_can_always_be_completed() {
+    let insert = commit([(Text, Insert(small(3, &[1])))]);
+    at_every_sync(&[], insert, Fault::PowerCut, Sequel::Nothing, 4);
+}
+
+#[test]
 fn making_a_warehouse() {
     let work = [commit([(Log, create(1)), (Log, Insert(small(1, &[0])))])];
     sweep_from(Sweep { before: World::new(0), work: &work, includes_opening: true });
