@@ -7,7 +7,6 @@ use skep_format::Batches;
 use skep_format::hive::partition_path;
 use skep_format::orc::WriteOptions;
 use skep_format::text::{Packing, TextFormat};
-use skep_storage::{LocalStorage, Storage};
 use skep_types::{
     CancelToken, Error, Field, Result, arrow_schema, conform, fields_from_arrow, same_name,
     suggestion,
@@ -74,7 +73,7 @@ pub fn export(
     options: ExportOptions,
 ) -> Result<u64> {
     let path = path.as_ref();
-    let target = Target::claim(warehouse, path, options.overwrite)?;
+    let (host, target) = (warehouse.host(), Target::claim(warehouse, path, options.overwrite)?);
     let is_directory = !options.partition_by.is_empty()
         || path.to_string_lossy().ends_with('/')
         || target.is_directory();
@@ -95,16 +94,13 @@ pub fn export(
     });
     let part_name = |number: usize| format!("{PART_PREFIX}{number:05}.{extension}");
     if partition_fields.is_empty() {
-        let file = LocalStorage.create(&if is_directory {
-            staged.join(part_name(0))
-        } else {
-            staged.clone()
-        })?;
+        let file =
+            host.create(&if is_directory { staged.join(part_name(0)) } else { staged.clone() })?;
         let mut writer = FileWriter::new(file, &fields, &encoding, warehouse.pool())?;
         batches.into_iter().try_for_each(|batch| writer.write(&batch?))?;
         writer.finish()?;
     } else {
-        LocalStorage.create_dir(&staged)?;
+        host.create_dir(&staged)?;
         let layout = DirectoryLayout {
             file_fields: file_fields.into(),
             partition_fields: partition_fields.into(),
@@ -112,8 +108,7 @@ pub fn export(
             encoding,
         };
         let create = |slot: FileSlot| {
-            LocalStorage
-                .create(&staged.join(whole_path(slot.partition)?).join(part_name(slot.number)))
+            host.create(&staged.join(whole_path(slot.partition)?).join(part_name(slot.number)))
         };
         let mut writer =
             DirectoryWriter::new(layout, warehouse.memory_limit(), warehouse.pool(), create);

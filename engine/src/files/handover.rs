@@ -8,7 +8,7 @@ use std::path::Path;
 use skep_format::Batches;
 use skep_format::hive::{Contents, LAST_ATTACHABLE_WRITE_ID, hive_script, plain_file_name};
 use skep_format::orc::{Codec, WriteOptions};
-use skep_storage::{LocalStorage, Storage, write_file};
+use skep_storage::write_file;
 use skep_table::Source;
 use skep_txn::FileKind;
 use skep_types::{Column, Error, Field, Result, TableDefinition, TableKind, fold_name, same_name};
@@ -47,12 +47,12 @@ impl Table {
         let rows = rows.until_cancelled(options.cancel.clone());
 
         let target = Target::claim(&self.warehouse, directory.as_ref(), options.overwrite)?;
-        let staged = target.staged();
+        let (host, staged) = (self.warehouse.host(), target.staged());
         let row_count = write_rows(&self.warehouse, &definition, rows, &staged, wrote)?;
         let json = serde_json::to_vec_pretty(&definition).expect("a definition is JSON");
-        write_file(&LocalStorage, &staged.join(DEFINITION_FILE), &json)?;
+        write_file(&*host, &staged.join(DEFINITION_FILE), &json)?;
         if let Ok(script) = script {
-            write_file(&LocalStorage, &staged.join(SCRIPT_FILE), script.as_bytes())?;
+            write_file(&*host, &staged.join(SCRIPT_FILE), script.as_bytes())?;
         }
         target.publish(&options.cancel)?;
         Ok(Exported { row_count, notes: Vec::from_iter(notes) })
@@ -157,7 +157,7 @@ fn write_rows(
     let fields: Vec<Field> = definition.file_columns().map(Column::field).collect();
     let create = |slot: FileSlot| {
         let name = plain_file_name(slot.bucket, slot.number);
-        LocalStorage.create(&directory.join(whole_path(slot.partition)?).join(name))
+        warehouse.host().create(&directory.join(whole_path(slot.partition)?).join(name))
     };
     let layout = DirectoryLayout::of_table(definition, fields.clone(), encoding.clone());
     let mut writer = DirectoryWriter::new(layout, warehouse.memory_limit(), pool, &create);

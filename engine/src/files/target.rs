@@ -3,14 +3,12 @@
 //! Invariant: it appears whole or not at all, since it is built under a hidden name beside its
 //! place and then renamed. Nothing is replaced unasked, and a table's files never are.
 
-use std::fs;
-use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use skep_format::hive::{parse_plain_file_name, partition_component, visible_files};
-use skep_storage::{LocalStorage, Storage, sync_directories};
-use skep_types::{CancelToken, Error, IoContext, Result};
-use tempfile::TempDir;
+use skep_storage::{Entry, Host, deepest_existing, sync_directories};
+use skep_types::{CancelToken, Error, Result};
 
 use crate::Warehouse;
 use crate::locations::{Place, Places, holds_own_files, resolve, without_scheme};
@@ -25,9 +23,13 @@ pub(super) const SCRIPT_FILE: &str = "_create_table.sql";
 /// A place that may be written. Dropped before it is published, it leaves nothing.
 pub(super) struct Target {
     path: PathBuf,
+    host: Arc<dyn Host>,
+    found: Option<Entry>,
     replaces: bool,
     /// In the deepest directory above `path` that exists.
-    staging: TempDir,
+    staging: PathBuf,
+    /// What is replaced may have been moved there, and nothing has durably taken its place.
+    may_hold_original: bool,
 }
 
 impl Target {
@@ -36,45 +38,76 @@ impl Target {
         if shown.is_empty() || shown.contains("://") {
             return Err(Error::invalid(format!("cannot export to `{shown}`; give a local path")));
         }
-        let path = resolve(without_scheme(path));
-        let replaces = check_target(warehouse, &path, overwrite)?;
-        let existing = path.ancestors().skip(1).find(|above| above.exists()).unwrap_or(&path);
-        let staging = tempfile::Builder::new().prefix(".skep-export-").tempdir_in(existing);
-        let staging = staging.while_trying("write in", existing)?;
-        Ok(Self { path, replaces, staging })
+        let (host, path) = (warehouse.host(), resolve(without_scheme(path)));
+        let found = host.stat(&path)?;
+        let replaces = check_target(warehouse, &path, found.as_ref(), overwrite)?;
+        let existing = deepest_existing(&*host, path.parent().unwrap_or(&path))?;
+        let staging = existing.join(format!(".skep-export-{:x}", host.random()));
+        host.create_dir(&staging).map_err(|error| match error {
+            Error::Io { source, .. } => {
+                Error::Io { action: format!("write in `{}`", existing.display()), source }
+            }
+            other => other,
+        })?;
+        Ok(Self { path, host, found, replaces, staging, may_hold_original: false })
     }
 
     /// Whether a directory is there now.
     pub fn is_directory(&self) -> bool {
-        self.path.is_dir()
+        self.found.as_ref().is_some_and(|entry| entry.is_dir)
     }
 
     /// Where to make the file or the directory.
     pub fn staged(&self) -> PathBuf {
-        self.staging.path().join("new")
+        self.staging.join("new")
     }
 
     /// Moves what was staged into place, durably.
-    pub fn publish(self, cancel: &CancelToken) -> Result<()> {
-        let (staged, path) = (self.staged(), &self.path);
-        if staged.is_dir() {
-            let files = visible_files(&LocalStorage, &staged)?.into_iter().map(|file| file.path);
+    pub fn publish(mut self, cancel: &CancelToken) -> Result<()> {
+        let (host, staged, path) = (&*self.host, self.staged(), &self.path);
+        let is_directory = host.stat(&staged)?.is_some_and(|entry| entry.is_dir);
+        if is_directory {
+            let files = visible_files(host, &staged)?.into_iter().map(|file| file.path);
             // Hidden files lie only at the top.
             let paths: Vec<_> = files.chain([staged.join(DEFINITION_FILE)]).collect();
-            sync_directories(&LocalStorage, &staged, paths.iter().map(PathBuf::as_path))?;
+            sync_directories(host, &staged, paths.iter().map(PathBuf::as_path))?;
         }
         cancel.check()?;
-        LocalStorage.create_dir(path.parent().unwrap_or(path))?;
-        rename(&staged, path, self.replaces).while_trying("write", path)?;
-        let existing = self.staging.path().parent().unwrap_or(path);
-        sync_directories(&LocalStorage, existing, [path.as_path()])
+        host.create_dir(path.parent().unwrap_or(path))?;
+        if self.replaces && (is_directory || self.is_directory()) {
+            let old = self.staging.join("old");
+            self.may_hold_original = true;
+            host.rename(path, &old, false)?;
+            host.rename(&staged, path, false)
+                .or_else(|error| host.rename(&old, path, false).and(Err(error)))?;
+        } else {
+            host.rename(&staged, path, self.replaces)?;
+        }
+        sync_directories(host, Path::new("/"), [path.as_path()])?;
+        self.may_hold_original = false;
+        Ok(())
+    }
+}
+
+impl Drop for Target {
+    fn drop(&mut self) {
+        if !self.may_hold_original {
+            // If it stays, it is hidden from every reader.
+            let _ = self.host.remove_tree(&self.staging);
+        }
     }
 }
 
 /// Whether there is something to replace. An empty directory is not.
-fn check_target(warehouse: &Warehouse, target: &Path, overwrite: bool) -> Result<bool> {
-    let is_empty_directory = fs::read_dir(target).is_ok_and(|mut entries| entries.next().is_none());
-    let (replaces, shown) = (target.exists() && !is_empty_directory, target.display());
+fn check_target(
+    warehouse: &Warehouse,
+    target: &Path,
+    found: Option<&Entry>,
+    overwrite: bool,
+) -> Result<bool> {
+    let (host, is_directory) = (&*warehouse.host(), found.is_some_and(|entry| entry.is_dir));
+    let is_empty_directory = is_directory && host.list(target)?.is_empty();
+    let (replaces, shown) = (found.is_some() && !is_empty_directory, target.display());
     let places = Places::of(&warehouse.snapshot()?)?;
     // A new file in an external table's directory is how such a table is fed.
     let is_at_risk = |place: &&Place| match replaces {
@@ -93,9 +126,11 @@ fn check_target(warehouse: &Warehouse, target: &Path, overwrite: bool) -> Result
     if replaces && !overwrite {
         return Err(Error::AlreadyExists(format!("`{shown}` exists; add OVERWRITE to replace it")));
     }
-    if replaces
-        && !target.is_file()
-        && !is_export(target, target.join(DEFINITION_FILE).exists()).while_trying("list", target)?
+    if replaces && !is_directory {
+        // Only a regular file can be opened. A device or a pipe must stay.
+        host.open(target)?;
+    } else if replaces
+        && !is_export(host, target, host.stat(&target.join(DEFINITION_FILE))?.is_some())?
     {
         return Err(Error::invalid(format!(
             "`{shown}` holds more than an earlier export, so it was not replaced; remove it, or export elsewhere"
@@ -105,14 +140,12 @@ fn check_target(warehouse: &Warehouse, target: &Path, overwrite: bool) -> Result
 }
 
 /// A table's export has files named as Hive's own are, so only its definition tells it from a table.
-fn is_export(directory: &Path, is_of_table: bool) -> io::Result<bool> {
-    for entry in fs::read_dir(directory)? {
-        let entry = entry?;
-        let name = entry.file_name().to_string_lossy().into_owned();
-        let belongs = match entry.file_type()?.is_dir() {
+fn is_export(host: &dyn Host, directory: &Path, is_of_table: bool) -> Result<bool> {
+    for Entry { name, is_dir, .. } in host.list(directory)? {
+        let belongs = match is_dir {
             true => {
                 matches!(partition_component(&name), Ok(Some(_)))
-                    && is_export(&entry.path(), is_of_table)?
+                    && is_export(host, &directory.join(&name), is_of_table)?
             }
             false if is_of_table && parse_plain_file_name(&name).is_some() => true,
             false => {
@@ -125,24 +158,4 @@ fn is_export(directory: &Path, is_of_table: bool) -> io::Result<bool> {
         }
     }
     Ok(true)
-}
-
-/// What is replaced ends up beside `staged`, and goes with it.
-fn rename(staged: &Path, target: &Path, replaces: bool) -> io::Result<()> {
-    if replaces && (staged.is_dir() || target.is_dir()) {
-        let old = staged.with_file_name("old");
-        fs::rename(target, &old)?;
-        return fs::rename(staged, target)
-            .or_else(|error| fs::rename(&old, target).and(Err(error)));
-    }
-    if replaces {
-        fs::set_permissions(staged, fs::metadata(target)?.permissions())?;
-    } else if staged.is_file() {
-        // Unlike a rename, a link does not replace a file that has appeared meanwhile.
-        match fs::hard_link(staged, target) {
-            Err(error) if error.kind() != ErrorKind::AlreadyExists && !target.exists() => {}
-            linked => return linked,
-        }
-    }
-    fs::rename(staged, target)
 }

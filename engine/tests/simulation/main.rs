@@ -4,6 +4,7 @@
 
 mod audit;
 mod client;
+mod exports;
 mod ledger;
 mod model;
 mod promises;
