@@ -272,13 +272,18 @@ impl<'t> TableWriter<'t> {
     fn replace(&mut self, table: &Table, data: Batches, replaced: Replaced) -> Result<WriteCounts> {
         let view = table.transactional("overwritten")?;
 
+        // A partition that it has dropped loses the base that hid its history, and needs another.
+        let mut cleared = view.own.overwritten().partitions.clone();
+        cleared.retain(|name| replaced.scope.covers(name));
+        cleared.extend(replaced.scope.partitions.iter().cloned());
+
         // The new rows are indexed as in a table that the old ones have left.
         self.txn.table_work(table)?.own_mut().overwrite(replaced.scope.clone());
         let emptied = self.table();
         let mut step = self.txn.step(&emptied)?;
         step.rows.as_base()?;
         fitted(table, data)?.try_for_each(|rows| step.insert(&rows?))?;
-        let finished = step.finish(&replaced.scope.partitions)?;
+        let finished = step.finish(&cleared)?;
         let scope = replaced.including(table, finished.written.partitions.iter().cloned())?;
         let partitions =
             scope.partitions.iter().map(|name| view.partition_named(name).map(Arc::new));

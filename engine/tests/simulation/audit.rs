@@ -130,6 +130,12 @@ pub fn audit_closed(disk: &SimulatedDisk, path: &Path) {
     }
     let verified = warehouse.verify(CancelToken::default()).unwrap();
     assert_eq!(verified.damage, []);
-    assert_eq!(kept.len() as u64, verified.file_count, "no version needs some of {kept:#?}");
+    let plain =
+        find(&snapshot, Name::Text).unwrap().map(|table| table.statistics().unwrap().file_count);
+    assert_eq!(
+        kept.len() as u64 + plain.unwrap_or(0),
+        verified.file_count,
+        "no version needs some of {kept:#?}"
+    );
     process.kill();
 }

@@ -314,6 +314,12 @@ fn a_transaction_that_was_aborted_cannot_commit_beneath_the_base_that_passed_it(
 }
 
 #[test]
+fn a_dropped_partition_stays_hidden_from_hive_when_the_same_transaction_overwrites_its_table() {
+    let both = commit([(Accounts, DropPartition(0)), (Accounts, Overwrite(small(5, &[1])))]);
+    audit(&warehouse_after(&[both]), Depth::Files);
+}
+
+#[test]
 fn a_turn_holds_other_writers_up_and_expires() {
     let disk = warehouse_after(&[]).disk.clone();
     let (slow, fast, mut waits) = (open(&disk), open(&disk), Vec::new());
