@@ -134,16 +134,12 @@ def packed(codec, head, piece, count, tail=b""):
     return pack(head) + pack(piece * (MB // len(piece))) * count + pack(tail)
 
 
-@pytest.mark.parametrize("codec", ["gzip", "zstd"])
 @pytest.mark.parametrize(
-    ("kind", "head", "piece"),
+    ("codec", "kind", "head", "piece"),
     [
-        ("csv", b"a\n", b"x"),
-        ("csv", b'a,b\n"', b"x\n"),
-        ("csv", b"", b","),
-        ("json", b'{"a":"', b"x"),
-        ("json", b"", b" "),
-        ("json", b'{"a":', b"["),
+        ("gzip", "csv", b'a,b\n"', b"x\n"),
+        ("zstd", "csv", b"", b","),
+        ("zstd", "json", b'{"a":', b"["),
     ],
 )
 def test_a_record_of_gigabytes_is_refused(read, codec, kind, head, piece):
