@@ -369,6 +369,8 @@ def test_deep_parquet(read, depth, result):
 PRELUDE = f"""
 import functools, os, time, skep
 def deep(wrap, core): return functools.reduce(lambda inner, _: wrap(inner), range({DEPTH}), core)
+class Stream:
+    def __init__(self, reader): self.__arrow_c_stream__ = reader.__arrow_c_stream__
 def endless(): items = []; items.append(items); return items
 db = skep.connect("warehouse", threads=2)
 t = db.create_table("t", [{{"a": 1}}])
@@ -384,7 +386,7 @@ CALLS = {
     "assignments": ("", f"t.update({{'a': 'a' + ' + 1' * {DEPTH}}})"),
     "conditions": ("", f"t.delete('NOT ' * {DEPTH} + 'true')"),
     "a schema": (ARROW, "db.create_table('u', schema)"),
-    "a stream": (ARROW, "t.insert(pa.RecordBatchReader.from_batches(schema, []).cast(schema))"),
+    "a stream": (ARROW, "t.insert(Stream(pa.RecordBatchReader.from_batches(schema, [])))"),
 }
 
 

@@ -125,7 +125,9 @@ impl Body {
     fn next_chunk(&self, stream: &mut Option<Stream>, unread: &mut Chunk) -> Result<Chunk> {
         let mut open = stream.take().map_or_else(|| self.source.stream(self.start), Ok)?;
         let (offset, mut bytes) = (unread.offset, std::mem::take(&mut unread.bytes));
-        let has_more = open.append(CHUNK_BYTES.max(bytes.len()), &mut bytes)?;
+        // A long record doubles what is read, but only until it is known to be too long.
+        let doubling = bytes.len().min((MAX_RECORD_BYTES + 1).saturating_sub(bytes.len()));
+        let has_more = open.append(CHUNK_BYTES.max(doubling), &mut bytes)?;
         let mut length = without_last_lines(&bytes, self.footer_lines);
         if has_more {
             length = self.whole_records(&bytes[..length], offset)?;
