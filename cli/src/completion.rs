@@ -40,6 +40,9 @@ impl Assistant {
         let previous = before.split_whitespace().next_back().unwrap_or_default().to_lowercase();
         let mut words: Vec<_> = match previous.as_str() {
             _ if typed.starts_with('!') => return matching(&commands::NAMES.map(String::from)),
+            _ if before.ends_with('.') => {
+                names(&known.columns).chain(names(&known.tables)).collect()
+            }
             "use" => names(&known.databases).collect(),
             _ if BEFORE_TABLES.contains(&previous.as_str()) => names(&known.tables).collect(),
             _ => Vec::new(),

@@ -52,6 +52,10 @@ impl Input {
             loop {
                 let mut line = String::new();
                 let read = reader.read_line(&mut line);
+                // Old Macs end lines with CR alone, and a comment would then swallow the script.
+                if !line.ends_with('\n') && (line.ends_with('\r') || line.contains(";\r")) {
+                    line = line.replace('\r', "\n");
+                }
                 if matches!(read, Ok(0)) || sender.send(read.map(|_| line)).is_err() {
                     break;
                 }

@@ -6,9 +6,10 @@ use std::fmt::{self, Write};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use skep_format::hive::{partition_name, partition_path};
 use skep_storage::{Host, Storage};
 use skep_types::{
-    DEFAULT_DATABASE, Error, Result, TableId, TableKind, TableName, fold_name, same_name,
+    DEFAULT_DATABASE, Error, Result, TableId, TableKind, TableName, Value, fold_name, same_name,
 };
 
 use crate::{Snapshot, Table, Warehouse};
@@ -96,6 +97,29 @@ pub(crate) fn holds_own_files(warehouse: &Warehouse, path: &Path) -> bool {
         || path.join(OWN_DIRECTORY).exists()
 }
 
+/// Whether a resolved path lies in a warehouse whose tables are unknown to this one. No file there
+/// may be removed.
+pub(crate) fn is_in_other_warehouse(warehouse: &Warehouse, path: &Path) -> bool {
+    let is_known = |root: &Path| {
+        root == warehouse.path() || warehouse.lasting().get().is_some_and(|own| root == own.path())
+    };
+    let is_root = |directory: &&Path| is_known(directory) || directory.join(OWN_DIRECTORY).is_dir();
+    path.ancestors().find(is_root).is_some_and(|root| !is_known(root))
+}
+
+/// Refuses a file that would be read by way of a link into the catalog's directory. Closing such a
+/// file would drop this process's locks on it.
+pub(crate) fn refuse_own_file(warehouse: &Warehouse, path: &Path) -> Result<()> {
+    let root = warehouse.lasting().get().unwrap_or(warehouse).path();
+    let resolved = resolve(path);
+    let is_temporary_table = root != warehouse.path()
+        && resolved.strip_prefix(warehouse.path()).is_ok_and(|own| !own.starts_with(OWN_DIRECTORY));
+    if resolved.starts_with(root.join(OWN_DIRECTORY)) && !is_temporary_table {
+        return Err(Error::invalid(format!("`{}` is the warehouse's own file", path.display())));
+    }
+    Ok(())
+}
+
 /// A `LOCATION` as the catalog keeps it: resolved, and relative if it is within the warehouse, so that
 /// the warehouse can be moved. Plain and external tables may share one, and external ones may nest.
 pub(crate) fn resolve_location(
@@ -111,15 +135,14 @@ pub(crate) fn resolve_location(
     if holds_own_files(warehouse, &resolved) {
         return Err(refusal(location, "a warehouse's own files are there"));
     }
-    let host = resolved.ancestors().find(|directory| directory.join(OWN_DIRECTORY).is_dir());
-    if host.is_some_and(|host| host != warehouse.path()) && !matches!(kind, TableKind::External(_))
-    {
+    if is_in_other_warehouse(warehouse, &resolved) && !matches!(kind, TableKind::External(_)) {
         return Err(refusal(
             location,
             "it is in another warehouse, which only an external table may read",
         ));
     }
-    if resolved.parent() == Some(warehouse.path()) && resolved.extension() == Some("db".as_ref()) {
+    let root = warehouse.lasting().get().unwrap_or(warehouse).path();
+    if resolved.parent() == Some(root) && resolved.extension() == Some("db".as_ref()) {
         return Err(refusal(location, "a database's tables go there"));
     }
     if warehouse.storage_for(&resolved).stat(&resolved)?.is_some_and(|entry| !entry.is_dir) {
@@ -191,6 +214,13 @@ impl Places {
                 }
             }
         }
+        if let Some(lasting) = snapshot.warehouse.lasting().get() {
+            // Its ids are another catalog's, and must equal none of this one's.
+            places.extend(Self::of(&lasting.snapshot()?)?.0.into_iter().map(|place| Place {
+                table: place.table.map(|(_, name)| (TableId(u64::MAX), name)),
+                ..place
+            }));
+        }
         Ok(Self(places))
     }
 
@@ -228,4 +258,24 @@ pub(crate) fn refusal(location: &Path, reason: &str) -> Error {
         "`{}` cannot be the table's location, because {reason}; choose another directory",
         location.display()
     ))
+}
+
+impl Table {
+    /// The directory of the partition that has these values.
+    pub fn partition_location(&self, values: &[Value]) -> Result<PathBuf> {
+        let name = partition_name(&self.view.partition_fields(), values)?;
+        Ok(self.location().join(partition_path(&name)))
+    }
+
+    /// Fails unless `location` is that directory, since a partition can have no other.
+    pub fn check_partition_location(&self, values: &[Value], location: &Path) -> Result<()> {
+        let own = self.partition_location(values)?;
+        if resolve(&own) == resolve(without_scheme(location)) {
+            return Ok(());
+        }
+        Err(Error::unsupported(format!(
+            "a partition's LOCATION can only be `{}`; move its files there, or make that a link to them",
+            own.display()
+        )))
+    }
 }

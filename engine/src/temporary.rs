@@ -34,6 +34,7 @@ impl TemporaryWarehouse {
         let builder =
             Warehouse::builder().threads(main.threads()).memory_limit(main.memory_limit() / 2);
         let warehouse = builder.open(directory.path())?;
+        warehouse.lasting().get_or_init(|| main.clone());
         Ok(Self { warehouse, directory: Some(directory), _lock: lock, process: std::process::id() })
     }
 }

@@ -2,8 +2,8 @@
 
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use chrono::{DateTime, Utc};
 use skep_compaction::Background;
@@ -29,6 +29,8 @@ struct Shared {
     /// Absent if the warehouse is read-only.
     background: Option<Arc<Background>>,
     closed: AtomicBool,
+    /// For a warehouse of temporary tables, the one whose tables lie around it.
+    lasting: OnceLock<Warehouse>,
 }
 
 /// The work that a [`Warehouse`] and its clones have done.
@@ -75,7 +77,17 @@ impl Warehouse {
     ) -> Self {
         let store = Arc::new(store);
         let background = (!read_only).then(|| Arc::new(Background::new(store.clone(), automatic)));
-        Self(Arc::new(Shared { store, storage, background, closed: AtomicBool::new(false) }))
+        Self(Arc::new(Shared {
+            store,
+            storage,
+            background,
+            closed: AtomicBool::new(false),
+            lasting: OnceLock::new(),
+        }))
+    }
+
+    pub(crate) fn lasting(&self) -> &OnceLock<Warehouse> {
+        &self.0.lasting
     }
 
     pub(crate) fn store(&self) -> &Arc<Store> {

@@ -7,15 +7,19 @@ use skep::{Error, FileFormat, Result, suggestion};
 
 const MANAGED_FORMAT: &str = "hive.default.fileformat.managed";
 const EXTERNAL_FORMAT: &str = "hive.default.fileformat";
+const DYNAMIC_PARTITIONS: &str = "hive.exec.dynamic.partition";
+const NULLS_LAST: &str = "hive.default.nulls.last";
 const PARTITION_MODE: &str = "hive.exec.dynamic.partition.mode";
 const PRUNING: &str = "hive.optimize.index.filter";
 const PUSHDOWN: &str = "hive.optimize.ppd";
 const RESULTS_CACHE: &str = "hive.query.results.cache.enabled";
 
 /// The settings that have an effect, and their values. The first is the default.
-const KNOWN: [(&str, &[&str]); 6] = [
-    (MANAGED_FORMAT, &["ORC", "TextFile", "Parquet"]),
+const KNOWN: [(&str, &[&str]); 8] = [
+    (MANAGED_FORMAT, &["ORC", "TextFile", "Parquet", "none"]),
     (EXTERNAL_FORMAT, &["TextFile", "ORC", "Parquet"]),
+    (DYNAMIC_PARTITIONS, &["true", "false"]),
+    (NULLS_LAST, &["true", "false"]),
     (PARTITION_MODE, &["nonstrict", "strict"]),
     (PRUNING, &["true", "false"]),
     (PUSHDOWN, &["true", "false"]),
@@ -82,8 +86,18 @@ impl Settings {
         match self.get(if external { EXTERNAL_FORMAT } else { MANAGED_FORMAT }) {
             Some("TextFile") => FileFormat::Text,
             Some("Parquet") => FileFormat::Parquet,
+            Some("none") => self.default_format(true),
             _ => FileFormat::Orc,
         }
+    }
+
+    pub(crate) fn allows_dynamic_partitions(&self) -> bool {
+        self.get(DYNAMIC_PARTITIONS) == Some("true")
+    }
+
+    /// Whether NULL sorts as the greatest value, as since Hive 4, or as the least.
+    pub(crate) fn nulls_last(&self) -> bool {
+        self.get(NULLS_LAST) == Some("true")
     }
 
     pub(crate) fn needs_static_partition(&self) -> bool {

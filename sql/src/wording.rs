@@ -100,7 +100,7 @@ pub(crate) fn reworded(message: &str) -> Error {
     }))
 }
 
-fn no_function(name: &str) -> Error {
+pub(crate) fn no_function(name: &str) -> Error {
     if let Some(remedy) = functions::left_out(name) {
         Error::unsupported(format!("the function {name} is not supported; {remedy}"))
     } else if functions::window(name).is_some() {

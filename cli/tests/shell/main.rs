@@ -3,6 +3,8 @@
 mod contract;
 mod examples;
 mod formats;
+mod messy;
+mod ownership;
 mod signals;
 
 use std::fs;

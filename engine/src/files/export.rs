@@ -8,8 +8,8 @@ use skep_format::hive::partition_path;
 use skep_format::orc::WriteOptions;
 use skep_format::text::{Packing, TextFormat};
 use skep_types::{
-    CancelToken, Error, Field, Result, arrow_schema, conform, fields_from_arrow, same_name,
-    suggestion,
+    CancelToken, Error, Field, Properties, Result, TableDefinition, arrow_schema, conform,
+    fields_from_arrow, same_name, suggestion,
 };
 
 use super::file_writer::FileWriter;
@@ -55,6 +55,8 @@ impl ExportFormat {
 pub struct ExportOptions {
     /// Without it, the path's extension decides. Text is compressed if `.gz` or `.zst` follows.
     pub format: Option<ExportFormat>,
+    /// For [`ExportFormat::Text`], a text table's properties, such as `field.delim`.
+    pub text_properties: Properties,
     /// Makes the path a directory, with a `key=value` level for each of these columns.
     pub partition_by: Vec<String>,
     /// Replaces a file, or a directory that an earlier export made.
@@ -77,7 +79,7 @@ pub fn export(
     let is_directory = !options.partition_by.is_empty()
         || path.to_string_lossy().ends_with('/')
         || target.is_directory();
-    let (encoding, extension) = encoding(warehouse, path, options.format, is_directory)?;
+    let (encoding, extension) = encoding(warehouse, path, &options, is_directory)?;
     let (fields, order) = arrange(&data, &options.partition_by)?;
     let (file_fields, partition_fields) =
         fields.split_at(fields.len() - options.partition_by.len());
@@ -123,7 +125,7 @@ pub fn export(
 fn encoding(
     warehouse: &Warehouse,
     path: &Path,
-    format: Option<ExportFormat>,
+    options: &ExportOptions,
     is_directory: bool,
 ) -> Result<(Encoding, String)> {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
@@ -133,7 +135,7 @@ fn encoding(
     let extension =
         name[..name.len() - suffix.len()].rsplit_once('.').map(|(_, extension)| extension);
     let mut known = ExportFormat::EXTENSIONS.into_iter();
-    let found = known.find(|known| match format {
+    let found = known.find(|known| match options.format {
         Some(format) => known.1 == format,
         None => Some(known.0) == extension,
     });
@@ -153,10 +155,14 @@ fn encoding(
             &Default::default(),
             warehouse.pool().clone(),
         )?),
-        ExportFormat::Parquet => Encoding::Parquet,
+        ExportFormat::Parquet => Encoding::parquet(None)?,
         ExportFormat::Csv => Encoding::Text(TextFormat::csv(b','), packing),
         ExportFormat::Tsv => Encoding::Text(TextFormat::csv(b'\t'), packing),
-        ExportFormat::Text => Encoding::Text(TextFormat::hive(), packing),
+        ExportFormat::Text => {
+            let serde_properties = options.text_properties.clone();
+            let table = TableDefinition { serde_properties, ..TableDefinition::default() };
+            Encoding::Text(TextFormat::of_table(&table)?, packing)
+        }
         ExportFormat::Json => Encoding::Json(packing),
     };
     Ok((encoding, format!("{extension}{suffix}")))

@@ -1,11 +1,12 @@
 //! Writes one file in any format.
 
 use arrow::array::RecordBatch;
+use parquet::basic::Compression;
 use skep_format::Pool;
 use skep_format::orc::{OrcWriter, WriteOptions};
 use skep_format::text::{Packing, TextFormat, TextWriter};
 use skep_storage::WriteFile;
-use skep_types::{Field, Result};
+use skep_types::{Error, Field, Result};
 
 use super::parquet::ParquetWriter;
 
@@ -13,9 +14,27 @@ use super::parquet::ParquetWriter;
 #[derive(Clone)]
 pub(crate) enum Encoding {
     Orc(WriteOptions),
-    Parquet,
+    Parquet(Compression),
     Text(TextFormat, Packing),
     Json(Packing),
+}
+
+impl Encoding {
+    /// `codec` is the value of the property `parquet.compression`.
+    pub fn parquet(codec: Option<&str>) -> Result<Self> {
+        Ok(Self::Parquet(match codec.unwrap_or("ZSTD").to_ascii_uppercase().as_str() {
+            "ZSTD" => Compression::ZSTD(Default::default()),
+            "SNAPPY" => Compression::SNAPPY,
+            "GZIP" => Compression::GZIP(Default::default()),
+            "LZ4" | "LZ4_RAW" => Compression::LZ4_RAW,
+            "UNCOMPRESSED" | "NONE" => Compression::UNCOMPRESSED,
+            other => {
+                return Err(Error::invalid(format!(
+                    "`{other}` is not a Parquet codec; use ZSTD, SNAPPY, GZIP, LZ4 or UNCOMPRESSED"
+                )));
+            }
+        }))
+    }
 }
 
 pub(super) enum FileWriter {
@@ -36,7 +55,9 @@ impl FileWriter {
             Encoding::Orc(options) => {
                 Self::Orc(OrcWriter::new(file, fields, options.clone())?.into())
             }
-            Encoding::Parquet => Self::Parquet(ParquetWriter::new(file, fields, pool)?.into()),
+            Encoding::Parquet(codec) => {
+                Self::Parquet(ParquetWriter::new(file, fields, *codec, pool)?.into())
+            }
             Encoding::Text(format, packing) => {
                 Self::Text(TextWriter::new(file, fields, format, *packing, pool)?)
             }

@@ -8,7 +8,7 @@ use skep_storage::{ReadFile, Storage};
 use skep_types::{Error, Result, suggestion};
 
 use crate::Warehouse;
-use crate::locations::{OWN_DIRECTORY, resolve};
+use crate::locations::refuse_own_file;
 
 /// The files that a user's path names.
 pub(crate) struct Found {
@@ -49,14 +49,7 @@ pub(crate) fn find_files(warehouse: &Warehouse, pattern: &Path) -> Result<Found>
     if files.is_empty() {
         return Err(Error::NotFound(format!("`{}` has no files", pattern.display())));
     }
-    // Closing the catalog's file outside SQLite would drop this process's locks on it.
-    let own = warehouse.path().join(OWN_DIRECTORY);
-    if let Some(file) = files.iter().find(|file| resolve(&file.path).starts_with(&own)) {
-        return Err(Error::invalid(format!(
-            "`{}` is the warehouse's own file",
-            file.path.display()
-        )));
-    }
+    files.iter().try_for_each(|file| refuse_own_file(warehouse, &file.path))?;
     Ok(Found { storage, root, files })
 }
 

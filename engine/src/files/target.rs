@@ -11,7 +11,9 @@ use skep_storage::{Entry, Host, deepest_existing, sync_directories};
 use skep_types::{CancelToken, Error, Result};
 
 use crate::Warehouse;
-use crate::locations::{Place, Places, holds_own_files, resolve, without_scheme};
+use crate::locations::{
+    Place, Places, holds_own_files, is_in_other_warehouse, resolve, without_scheme,
+};
 
 /// How the files in a directory that `COPY` wrote start.
 pub(super) const PART_PREFIX: &str = "part-";
@@ -116,6 +118,9 @@ fn check_target(
     };
     let owner = match places.iter().find(is_at_risk) {
         Some(place) => Some(place.to_string()),
+        None if replaces && is_in_other_warehouse(warehouse, target) => {
+            Some("another warehouse".into())
+        }
         None => holds_own_files(warehouse, target).then(|| "the warehouse".into()),
     };
     if let Some(owner) = owner {

@@ -11,7 +11,10 @@ use super::staging::Provisional;
 use super::work::FileWork;
 use super::write::remove_files;
 use super::{file_format, matches_by_name};
-use crate::locations::{Places, candidate_directories, resolve, resolve_location};
+use crate::files::Encoding;
+use crate::locations::{
+    Places, candidate_directories, is_in_other_warehouse, resolve, resolve_location,
+};
 use crate::{Table, Transaction};
 
 fn flag(definition: &TableDefinition, key: &str) -> Result<Option<bool>> {
@@ -42,9 +45,29 @@ pub(crate) fn create(
     Ok(())
 }
 
+/// Gives an external table another directory, and leaves its files where they are.
+pub(crate) fn relocate(
+    txn: &mut Transaction,
+    definition: &mut TableDefinition,
+    to: &Path,
+) -> Result<()> {
+    if !matches!(definition.kind, TableKind::External(_)) || !definition.partition_by.is_empty() {
+        return Err(Error::unsupported(
+            "SET LOCATION is for an external table with no partitions; make a new table there",
+        ));
+    }
+    let location = resolve_location(&txn.snapshot, to, &definition.kind)?;
+    let directory = txn.warehouse().path().join(&location);
+    definition.location = Some(location);
+    make_directory(txn, &directory, directory.clone())
+}
+
 fn check_format(definition: &TableDefinition) -> Result<()> {
     if matches!(file_format(definition), Some(FileFormat::Text | FileFormat::OpenCsv)) {
         TextFormat::of_table(definition)?;
+    }
+    if file_format(definition) == Some(FileFormat::Parquet) {
+        Encoding::parquet(definition.property("parquet.compression"))?;
     }
     Ok(())
 }
@@ -131,7 +154,7 @@ fn remove_directory(txn: &mut Transaction, table: &Table, directory: &Path) -> R
     work.locations.insert(table.location());
     let mut pending = vec![directory.to_owned()];
     while let Some(directory) = pending.pop() {
-        if resolve(&directory) != directory {
+        if resolve(&directory) != directory || is_in_other_warehouse(&table.warehouse, &directory) {
             continue;
         }
         for entry in storage.list(&directory)? {

@@ -22,7 +22,7 @@ use super::staging::Provisional;
 use super::work::FileWork;
 use super::write::{NewFile, add_files, refuse_if_shared};
 use crate::files::{ABSENT, DataFile, Found, find_files};
-use crate::locations::{Places, resolve};
+use crate::locations::{Places, is_in_other_warehouse, resolve};
 use crate::write::{default_value, fitted};
 use crate::{Overwrite, Table, TableWriter, Transaction};
 
@@ -149,6 +149,9 @@ fn movable(txn: &Transaction, files: &[ListedFile]) -> Result<Vec<ListedFile>> {
         };
         let reason = match places.iter().find(|place| directory.starts_with(&place.directory)) {
             Some(place) => format!("it belongs to {place}"),
+            None if is_in_other_warehouse(txn.warehouse(), &directory) => {
+                "it is in another warehouse".into()
+            }
             None if is_read_only() => "its directory is read-only".into(),
             None => return Ok(ListedFile { path: directory.join(file.name()), ..file.clone() }),
         };
@@ -211,37 +214,25 @@ impl Source {
         let in_file: Vec<&Column> =
             definition.columns().filter(|column| value_of(column).is_none()).collect();
         let (format, mut note) = (DataFile::format_of(&*file)?, None);
-        let mut text_positions = Vec::from_iter(0..in_file.len());
         let data = match format {
             FileFormat::Orc => DataFile::orc(file)?,
             FileFormat::Parquet => DataFile::parquet(file)?,
             FileFormat::Text | FileFormat::OpenCsv => {
-                let open = |columns: &[&Column]| {
-                    open_text(table, file.clone(), columns, known.contains(&None))
-                };
-                let mut text = open(&in_file)?;
-                if let Some(order) = text.header_order()?.filter(|order| !order.is_sorted()) {
-                    text = open(&order.iter().map(|column| in_file[*column]).collect::<Vec<_>>())?;
-                    order
-                        .iter()
-                        .enumerate()
-                        .for_each(|(cell, column)| text_positions[*column] = cell);
-                }
-                note = text.starts_with_its_names()?.then(|| {
-                    format!(
-                        "`{}`: its first row looks like a header, but was loaded as data; to leave such \
-                         a line out, set the table property 'skip.header.line.count'='1'",
-                        path.display()
-                    )
-                });
+                let text =
+                    open_text(table, file, &in_file, known.contains(&None))?.in_header_order()?;
+                note = text.advice()?;
                 DataFile::Text(text)
             }
         };
-        let is_in_order = text_positions.is_sorted();
         let found = match data {
-            DataFile::Text(_) => text_positions,
+            DataFile::Text(_) => {
+                let cell =
+                    |column: &&Column| data.fields().iter().position(|own| own.name == column.name);
+                in_file.iter().filter_map(cell).collect()
+            }
             _ => positions(definition, &in_file, data.fields()),
         };
+        let is_in_order = format != FileFormat::Text || found.is_sorted();
         let is_stray = |(at, field): &(usize, &Field)| {
             !found.contains(at) && definition.column(&field.name).is_err()
         };

@@ -18,7 +18,9 @@ mod staging;
 mod work;
 mod write;
 
-pub(crate) use ddl::{add_partition, alter, convert, create, drop, drop_partitions, is_conversion};
+pub(crate) use ddl::{
+    add_partition, alter, convert, create, drop, drop_partitions, is_conversion, relocate,
+};
 pub(crate) use journal::{Journal, last_change};
 pub use load::{LoadData, Loaded};
 pub(crate) use publish::{commit_with_files, settle_files, while_settled, witness};

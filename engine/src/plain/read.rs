@@ -8,13 +8,14 @@ use skep_format::hive::{ListedFile, partition_path};
 use skep_format::text::{TextFile, TextFormat};
 use skep_storage::ReadFile;
 use skep_table::TableStatistics;
-use skep_types::{Error, FileFormat, Predicate, Result, TableDefinition};
+use skep_types::{Error, FileFormat, Predicate, Result, TableDefinition, TableKind};
 
 use super::columns::{positions, stored_fields};
 use super::publish::while_settled;
 use super::{file_format, matches_by_name};
 use crate::Table;
 use crate::files::DataFile;
+use crate::locations::refuse_own_file;
 
 fn files_of(table: &Table, partition: &Partition) -> Result<Vec<ListedFile>> {
     let directory = table.location().join(partition_path(&partition.name));
@@ -55,6 +56,7 @@ pub(crate) fn splits_by_file(table: &Table, scan: &RowScan) -> Result<Vec<Planne
         let mut opened = Vec::new();
         for partition in &partitions {
             for file in files_of(table, partition)?.iter().filter(|file| file.size_bytes > 0) {
+                refuse_own_file(warehouse, &file.path)?;
                 opened.push((partition, storage.open(&file.path)?));
             }
         }
@@ -65,7 +67,7 @@ pub(crate) fn splits_by_file(table: &Table, scan: &RowScan) -> Result<Vec<Planne
         let path = file.path().to_owned();
         let data = open(definition, file)
             .map_err(|error| error.at(format_args!("table `{}`", table.name())))?;
-        if !matches_by_name(definition) {
+        if !matches_by_name(definition) && data.fields() == stored_fields(definition) {
             return data.plan(&path, scan, &schema, partition, pool);
         }
         let columns: Vec<_> = definition.file_columns().collect();
@@ -97,7 +99,42 @@ fn open(definition: &TableDefinition, file: Arc<dyn ReadFile>) -> Result<DataFil
             )?;
             let initial_values =
                 definition.file_columns().map(|column| column.initial_value.clone());
-            Ok(DataFile::Text(text.with_missing_values(initial_values)))
+            Ok(DataFile::Text(text.with_missing_values(initial_values).in_header_order()?))
         }
+    }
+}
+
+impl Table {
+    /// What may surprise the maker of a plain or external table, in the files that it finds there.
+    pub fn advice(&self) -> Result<Vec<String>> {
+        let (definition, location) = (self.definition(), self.location());
+        if file_format(definition).is_none() {
+            return Ok(Vec::new());
+        }
+        // What cannot be read is left for a query to report.
+        let files = while_settled(&self.warehouse, || self.files.published(self, &location));
+        let Some(first) = files.into_iter().flatten().find(|file| file.size_bytes > 0) else {
+            return Ok(Vec::new());
+        };
+        let mut advice = Vec::new();
+        if matches!(definition.kind, TableKind::Plain(_)) {
+            advice.push(format!(
+                "`{}` has files already, and DROP TABLE will remove them unless another table \
+                 shares them; an EXTERNAL table keeps them",
+                location.display()
+            ));
+        }
+        if !definition.partition_by.is_empty() {
+            advice.push(format!(
+                "MSCK REPAIR TABLE finds the partitions in `{}`",
+                location.display()
+            ));
+        }
+        let file = refuse_own_file(&self.warehouse, &first.path)
+            .and_then(|()| self.warehouse.storage_for(&location).open(&first.path));
+        if let Ok(DataFile::Text(text)) = file.and_then(|file| open(definition, file)) {
+            advice.extend(text.advice().into_iter().flatten());
+        }
+        Ok(advice)
     }
 }

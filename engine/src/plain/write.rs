@@ -20,7 +20,7 @@ use super::publish::while_settled;
 use super::staging::Provisional;
 use super::work::{FileWork, StagedFile};
 use crate::files::{DirectoryLayout, DirectoryWriter, Encoding, FileSlot};
-use crate::locations::{Places, resolve};
+use crate::locations::{Places, is_in_other_warehouse, resolve};
 use crate::write::{fitted, overwritten_scope};
 use crate::{Overwrite, Table, TableWriter, Transaction};
 
@@ -80,7 +80,7 @@ fn layout(table: &Table) -> Result<DirectoryLayout> {
             &definition.properties,
             table.warehouse.pool().clone(),
         )?),
-        Some(FileFormat::Parquet) => Encoding::Parquet,
+        Some(FileFormat::Parquet) => Encoding::parquet(definition.property("parquet.compression"))?,
         _ => Encoding::Text(TextFormat::of_table(definition)?, Packing::None),
     };
     Ok(DirectoryLayout::of_table(definition, stored_fields(definition), encoding))
@@ -102,7 +102,7 @@ pub(super) fn add_files(
         for partition in &scope.partitions {
             if !remove_files(txn, table, &location.join(partition_path(partition)))? {
                 return Err(Error::invalid(format!(
-                    "some files of `{}` lie behind a link to another directory, so they were not replaced; \
+                    "some files of `{}` lie behind a link or in another warehouse, so they were not replaced; \
                      remove them yourself",
                     table.name()
                 )));
@@ -149,13 +149,17 @@ pub(super) fn refuse_if_shared(txn: &Transaction, table: &Table) -> Result<()> {
 }
 
 /// Has the files in a directory of `table` removed. Says whether that is all of them, which it is
-/// not if a link leads elsewhere.
+/// not if a link leads elsewhere, or they are another warehouse's.
 pub(super) fn remove_files(txn: &mut Transaction, table: &Table, directory: &Path) -> Result<bool> {
     let files =
         while_settled(&table.warehouse, || txn.snapshot.work.files.published(table, directory))?;
     let parents: HashSet<&Path> = files.iter().filter_map(|file| file.path.parent()).collect();
-    let linked: HashSet<&Path> =
-        parents.into_iter().filter(|parent| resolve(parent) != *parent).collect();
+    let linked: HashSet<&Path> = parents
+        .into_iter()
+        .filter(|parent| {
+            resolve(parent) != *parent || is_in_other_warehouse(&table.warehouse, parent)
+        })
+        .collect();
     let own = files
         .iter()
         .filter(|file| file.path.parent().is_some_and(|parent| !linked.contains(parent)));

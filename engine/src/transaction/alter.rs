@@ -1,13 +1,14 @@
 //! Changes to a table's definition. Only re-bucketing rewrites a file.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use skep_table::paths::Maker;
 use skep_table::{Output, WrittenRows};
 use skep_txn::{TableEntry, WriteCounts};
 use skep_types::{
-    Column, ColumnDefault, ColumnId, Error, Index, IndexId, Predicate, Properties, Result,
-    TableDefinition, TableName, Type, Value, col, same_name,
+    Column, ColumnDefault, ColumnId, Error, FileFormat, Index, IndexId, Predicate, Properties,
+    Result, TableDefinition, TableName, Type, Value, col, same_name,
 };
 
 use super::ddl::check_definition;
@@ -30,7 +31,7 @@ pub enum Alteration {
     },
     /// Drops a column. One of the same name that is added later is a new column.
     DropColumn(String),
-    /// Changes a column to a type that holds all of its values.
+    /// Changes a column to a type that holds all of its values or, in a text table, to any.
     ChangeType {
         /// The column.
         column: String,
@@ -66,6 +67,8 @@ pub enum Alteration {
     UnsetProperties(Vec<String>),
     /// Sets properties of the row format.
     SetSerdeProperties(Properties),
+    /// Points an external table that has no partitions at another directory.
+    SetLocation(PathBuf),
     /// Indexes some columns, for filters that list their values.
     CreateIndex {
         /// The index's name.
@@ -89,6 +92,9 @@ impl Transaction {
         self.write(|txn| {
             let table = txn.snapshot.table(name)?;
             let mut definition = altered(&table, alteration.clone())?;
+            if let Alteration::SetLocation(location) = &alteration {
+                plain::relocate(txn, &mut definition, location)?;
+            }
             plain::alter(&table, &mut definition)?;
             check_definition(&definition)?;
             if plain::is_conversion(&definition)? {
@@ -200,6 +206,7 @@ fn altered(table: &Table, alteration: Alteration) -> Result<TableDefinition> {
         Alteration::SetSerdeProperties(properties) => {
             definition.serde_properties.extend(properties)
         }
+        Alteration::SetLocation(_) => {}
         Alteration::CreateIndex { name, columns } => {
             table.transactional("indexed")?;
             if definition.indexes.iter().any(|index| same_name(&index.name, &name)) {
@@ -290,7 +297,17 @@ fn change_type(definition: &mut TableDefinition, name: &str, to: Type) -> Result
     if from == to {
         return Ok(());
     }
-    if !from.widens_to(&to) {
+    // Text has no types, so only what is read from it changes.
+    let is_text =
+        matches!(plain::file_format(definition), Some(FileFormat::Text | FileFormat::OpenCsv));
+    if is_text && !from.widens_to(&to) {
+        refuse_if_used(
+            definition,
+            name,
+            &format!("changed to {to}"),
+            &[Role::Bucket, Role::Partition],
+        )?;
+    } else if !from.widens_to(&to) {
         return Err(Error::invalid(format!(
             "`{name}` cannot change from {from} to {to}, which does not hold all of its values; add a column, and fill it with UPDATE"
         )));

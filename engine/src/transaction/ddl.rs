@@ -53,6 +53,19 @@ impl Transaction {
         })
     }
 
+    /// Gives the database of that name this comment and these properties.
+    pub fn alter_database(&mut self, database: DatabaseDefinition) -> Result<()> {
+        self.write(|txn| {
+            let name = txn.snapshot.database(&database.name)?.name;
+            let (key, work) = (fold_name(&name), txn.work_mut());
+            let database = DatabaseDefinition { name, ..database };
+            if work.created_databases.insert(key.clone(), database).is_none() {
+                work.dropped_databases.insert(key);
+            }
+            Ok(())
+        })
+    }
+
     /// Drops a database: an empty one or, with `cascade`, its tables too.
     pub fn drop_database(&mut self, name: &str, cascade: bool) -> Result<()> {
         self.write(|txn| {

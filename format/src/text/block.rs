@@ -109,7 +109,9 @@ impl Block {
         if count == 1 && width > 1 && line.trim_ascii().is_empty() {
             return Ok(false);
         }
+        // A table's short row may be one of empty strings, from before a column was added.
         if format.skips_empty_rows
+            && (count >= width || !format.allows_short_rows)
             && !has_surplus
             && (0..count.min(width)).all(is_blank)
             && !has_empty_string()

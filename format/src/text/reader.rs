@@ -12,7 +12,7 @@ use skep_types::{Error, Field, Result, Type, Value, arrow_schema, fold_name};
 use super::block::Block;
 use super::chunks::{BatchIterator, Body, Chunk, Framing};
 use super::column::ColumnParser;
-use super::csv::Head;
+use super::csv::{Head, Row};
 use super::format::{COMMON_DELIMITERS, OnError, Spelling, TextFormat, show_cell};
 use super::moment::{DateOrder, Moment};
 use super::number::{Marks, Parts, respell};
@@ -36,11 +36,21 @@ impl TextFile {
         fields.iter().try_for_each(|field| format.check_depth(&field.data_type))?;
         let source = Source::open(file, format.encoding)?;
         let start = source.after_lines(format.header_lines)?;
+        let mut format = format.clone();
+        if format.syntax.quote.is_some() {
+            format.is_padded =
+                header(&source, &format)?.is_some_and(|row| row.is_padded == Some(true));
+            // A spreadsheet's empty row. No table's writer leaves the cell of a number empty.
+            format.skips_empty_rows = format.on_error == OnError::Fail
+                && !format.nulls.contains(&String::new())
+                && fields.len() > 1
+                && fields.iter().any(|field| field.data_type.to_arrow().is_primitive());
+        }
         Ok(Self {
             body: Body::new(source, Framing::Lines(format.syntax), start, format.footer_lines),
-            format: Arc::new(format.clone()),
-            fields: fields.into(),
             spellings: vec![format.spelling.clone(); fields.len()].into(),
+            format: Arc::new(format),
+            fields: fields.into(),
         })
     }
 
@@ -57,13 +67,24 @@ impl TextFile {
         }
         let head = Head::read(&opened.body.source, opened.body.start)?;
         let formats = COMMON_DELIMITERS.map(|delimiter| format.clone().with_delimiter(delimiter));
-        let fits = |format: &&TextFormat| {
-            head.rows(format.syntax).iter().find(|row| !row.is_blank()).is_some_and(|row| {
-                let surplus = row.cells.get(fields.len()..);
-                surplus.is_some_and(|surplus| surplus.iter().all(Vec::is_empty))
-            })
+        let first_rows = formats.map(|format| {
+            let first = head.rows(format.syntax).into_iter().find(|row| !row.is_blank());
+            (first.map(|row| row.cells).unwrap_or_default(), format)
+        });
+        let fits = |(cells, _): &&(Vec<Vec<u8>>, _)| {
+            cells.get(fields.len()..).is_some_and(|surplus| surplus.iter().all(Vec::is_empty))
         };
-        formats.iter().find(fits).map_or(Ok(opened), |format| Self::open(file, fields, format))
+        if let Some((_, format)) = first_rows.iter().find(fits) {
+            return Self::open(file, fields, format);
+        }
+        // Under Hive's own delimiter, each line would go whole into the first column.
+        let [(own, _), others @ ..] = &first_rows;
+        match others.iter().max_by_key(|(cells, _)| cells.len()) {
+            Some((cells, format)) if own.len() == 1 && cells.len() > 1 => {
+                Self::open(file, fields, &format.clone().with_full_rows())
+            }
+            _ => Ok(opened),
+        }
     }
 
     /// Gives each field a value for the rows that end before it, as those do that are older than it.
@@ -80,29 +101,49 @@ impl TextFile {
         &self.fields
     }
 
-    /// Whether the first row is the names of the columns, and so is hardly meant as data.
-    pub fn starts_with_its_names(&self) -> Result<bool> {
-        let named = self.fields_named_at(self.body.start)?;
-        Ok(2 * named.iter().flatten().count() > self.fields.len())
+    /// What looks like a mistake in how the file is read, in words for the user.
+    pub fn advice(&self) -> Result<Option<String>> {
+        let rows = Head::read(&self.body.source, self.body.start)?.rows(self.format.syntax);
+        let names = rows.first().map_or(0, |row| self.fields_named(row).flatten().count());
+        let is_padded = rows.iter().filter_map(|row| row.is_padded).min() == Some(true);
+        let header = header(&self.body.source, &self.format)?;
+        let is_shifted = header.is_some_and(|header| {
+            self.fields_named(&header)
+                .enumerate()
+                .any(|(at, field)| field.is_some_and(|own| own != at))
+        });
+        let advice = if 2 * names > self.fields.len() {
+            "its first row looks like a header, but is read as data; to leave such a line out, \
+             set the table property 'skip.header.line.count'='1'"
+        } else if is_shifted {
+            "its header has some of the table's columns at other places, but cells go by position; \
+             INSERT … BY NAME with read_csv matches names"
+        } else if is_padded && !self.format.is_padded {
+            "a space follows each delimiter, and stays part of the text; read_csv leaves it out"
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(format!("`{}`: {advice}", self.body.source.path().display())))
     }
 
-    /// The position of the field that each cell of the header names, if it names each of them once.
-    pub fn header_order(&self) -> Result<Option<Vec<usize>>> {
-        let Some(above) = self.format.header_lines.checked_sub(1) else { return Ok(None) };
-        let named = self.fields_named_at(self.body.source.after_lines(above)?)?;
-        let order: Vec<usize> = named.into_iter().map_while(|position| position).collect();
+    /// Puts the fields in the order of the header, if that names each of them once.
+    pub fn in_header_order(mut self) -> Result<Self> {
+        let Some(header) = header(&self.body.source, &self.format)? else { return Ok(self) };
+        let order: Vec<usize> = self.fields_named(&header).map_while(|position| position).collect();
         let mut sorted = order.clone();
         sorted.sort_unstable();
-        Ok(sorted.into_iter().eq(0..self.fields.len()).then_some(order))
+        if sorted.into_iter().eq(0..self.fields.len()) {
+            self.fields = order.iter().map(|at| self.fields[*at].clone()).collect();
+            self.spellings = order.iter().map(|at| self.spellings[*at].clone()).collect();
+        }
+        Ok(self)
     }
 
-    /// For each cell of the row at `offset`, the field whose name it is.
-    fn fields_named_at(&self, offset: u64) -> Result<Vec<Option<usize>>> {
-        let rows = Head::read(&self.body.source, offset)?.rows(self.format.syntax);
+    /// For each cell of a row, the field whose name it is.
+    fn fields_named(&self, row: &Row) -> impl Iterator<Item = Option<usize>> {
         let positions: HashMap<_, _> =
             self.fields.iter().map(|field| as_name(field.name.as_bytes())).zip(0..).collect();
-        let position = |cell: &Vec<u8>| positions.get(&as_name(cell)).copied();
-        Ok(rows.iter().take(1).flat_map(|row| &row.cells).map(position).collect())
+        row.cells.iter().map(move |cell| positions.get(&as_name(cell)).copied())
     }
 
     /// The rows, with the fields at `columns`, in order.
@@ -208,6 +249,12 @@ impl TextFile {
         let (number, shown) = (column + 1, show_cell(text));
         Error::invalid(format!("{place}, column {number} (`{name}`): {shown} {problem}; {remedy}"))
     }
+}
+
+/// The last of the lines that are skipped.
+fn header(source: &Source, format: &TextFormat) -> Result<Option<Row>> {
+    let Some(above) = format.header_lines.checked_sub(1) else { return Ok(None) };
+    Ok(Head::read(source, source.after_lines(above)?)?.rows(format.syntax).into_iter().next())
 }
 
 /// A header's cell as the name of a column would be compared.

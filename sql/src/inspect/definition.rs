@@ -2,8 +2,8 @@
 
 use datafusion::arrow::array::AsArray;
 use skep::{
-    Column, ColumnDefault, ColumnId, FileFormat, IndexId, Properties, Result, Table, TableKind,
-    Type, Value,
+    Column, ColumnDefault, ColumnId, DatabaseDefinition, FileFormat, IndexId, Properties, Result,
+    Table, TableKind, Type, Value,
 };
 
 use crate::functions::to_text;
@@ -172,4 +172,13 @@ pub(super) fn create_statement(table: &Table, is_temporary: bool) -> Result<Stri
         );
     }
     Ok(statement)
+}
+
+pub(super) fn database_statement(database: &DatabaseDefinition) -> String {
+    let mut text = format!("CREATE DATABASE {}", quote_name(&database.name));
+    text.extend(comment_text(database.comment.as_deref()));
+    if !database.properties.is_empty() {
+        text += &format!("\nWITH DBPROPERTIES {}", pairs(&database.properties));
+    }
+    text
 }

@@ -2,7 +2,7 @@
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
-use skep::{Table, TableKind};
+use skep::{Partition, Table, TableKind};
 
 use super::definition::{column_list, default_text, format_name, properties, table_type};
 use super::{column_row, field_row, texts};
@@ -53,6 +53,7 @@ pub(super) fn table(
     binder: &Binder,
     table: &Table,
     detailed: bool,
+    partition: Option<Partition>,
     column: Option<&str>,
 ) -> SqlResult<RecordBatch> {
     let definition = table.definition();
@@ -68,8 +69,16 @@ pub(super) fn table(
         report.0.push(["# col_name", "data_type", "comment"].map(String::from));
         report.0.extend(definition.partition_columns().into_iter().map(column_row));
     }
-    if detailed {
-        details(binder, table, &mut report)?;
+    match partition {
+        _ if !detailed => {}
+        Some(partition) => {
+            report.section("# Detailed Partition Information");
+            report.fact("Partition:", &partition.name);
+            report.fact("Database:", &table.name().database);
+            report.fact("Table:", &table.name().table);
+            report.fact("Location:", table.partition_location(&partition.values)?.display());
+        }
+        None => details(binder, table, &mut report)?,
     }
     Ok(texts(COLUMNS, report.0))
 }

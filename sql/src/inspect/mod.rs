@@ -3,6 +3,7 @@
 mod definition;
 mod describe;
 mod history;
+mod partitions;
 mod system;
 
 use std::sync::Arc;
@@ -19,7 +20,6 @@ pub(crate) use system::{is_system_database, system_table};
 use crate::error::SqlResult;
 use crate::functions;
 use crate::plan::{Binder, type_name};
-use crate::statements::{matching_partitions, partition_filter};
 use crate::syntax::{Show, TableRef};
 
 /// A result whose columns are all text, as Hive's are.
@@ -69,17 +69,17 @@ pub(crate) fn show(binder: &Binder, show: Show) -> SqlResult<RecordBatch> {
                 .collect();
             texts(["field"], matching(names, pattern)?.into_iter().map(|name| [name]))
         }
-        Show::Partitions(table, partition) => {
-            let table = binder.table(&table)?;
-            if table.definition().partition_by.is_empty() {
-                return Err(Error::invalid(format!("`{}` is not partitioned", table.name())).into());
-            }
-            let found =
-                matching_partitions(&table, &partition_filter(binder, &table, &partition)?)?;
-            let mut names: Vec<_> = found.into_iter().map(|partition| [partition.name]).collect();
-            names.sort();
-            texts(["partition"], names)
+        Show::Partitions(table, partition, narrowing) => {
+            partitions::list(binder, &binder.table(&table)?, &partition, *narrowing)?
         }
+        Show::CreateDatabase(name) => {
+            let statement = definition::database_statement(&binder.snapshots.main.database(&name)?);
+            texts(["createdb_stmt"], statement.lines().map(|line| [line.into()]))
+        }
+        Show::Function(name) => match skep::fold_name(&name) {
+            name if functions::names().contains(&name) => texts(["tab_name"], [[name]]),
+            name => return Err(crate::wording::no_function(&name).into()),
+        },
         Show::CreateTable(table) => {
             let is_temporary = binder.snapshots.temporary_table(&binder.name(&table)).is_some();
             let statement = definition::create_statement(&binder.table(&table)?, is_temporary)?;
@@ -112,6 +112,11 @@ pub(crate) fn show(binder: &Binder, show: Show) -> SqlResult<RecordBatch> {
         Show::Compactions(table) => {
             system::compactions(warehouse, optional(binder, table)?.as_ref())?
         }
+        Show::Settings(Some(words)) if words.contains(char::is_whitespace) => {
+            return Err(
+                Error::invalid(format!("`{words}` is not a setting; write SET key=value")).into()
+            );
+        }
         Show::Settings(key) => {
             let settings = &binder.context.settings;
             let lines = match key {
@@ -126,11 +131,13 @@ pub(crate) fn show(binder: &Binder, show: Show) -> SqlResult<RecordBatch> {
             texts(["set"], lines.into_iter().map(|line| [line]))
         }
         Show::Database(name) => describe::database(binder, &name)?,
-        Show::Table { table, detailed, column } => {
+        Show::Table { table, detailed, partition, column } => {
             match system_table(binder, &binder.name(&table))? {
                 Some(rows) => describe::columns_of(&rows.schema()),
                 None => {
-                    describe::table(binder, &binder.table(&table)?, detailed, column.as_deref())?
+                    let table = binder.table(&table)?;
+                    let partition = partitions::only(binder, &table, &partition)?;
+                    describe::table(binder, &table, detailed, partition, column.as_deref())?
                 }
             }
         }

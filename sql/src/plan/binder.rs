@@ -240,7 +240,8 @@ impl Binder {
             is_volatile |= node.expressions().iter().any(Expr::is_volatile);
             Ok(TreeNodeRecursion::Continue)
         });
-        let tables = self.dependencies.lock().clone().filter(|_| walked.is_ok() && !is_volatile)?;
+        let is_settled = walked.is_ok() && !is_volatile && self.context.settings.nulls_last();
+        let tables = self.dependencies.lock().clone().filter(|_| is_settled)?;
         Some(CacheKey { query: text.into(), database: self.database().into(), tables })
     }
 
@@ -248,7 +249,11 @@ impl Binder {
         let own = Arc::new(self.clone());
         let mut expression_planners: Vec<Arc<dyn ExprPlanner>> = vec![own.clone()];
         expression_planners.extend(SessionStateDefaults::default_expr_planners());
-        Provider { expression_planners, relation_planners: [own] }
+        let mut options = super::options().clone();
+        if !self.context.settings.nulls_last() {
+            Arc::make_mut(&mut options).sql_parser.default_null_ordering = "nulls_min".into();
+        }
+        Provider { options, expression_planners, relation_planners: [own] }
     }
 }
 
@@ -271,6 +276,7 @@ fn result_schema(planned: &DFSchema, names: Vec<String>) -> SchemaRef {
 }
 
 struct Provider {
+    options: Arc<ConfigOptions>,
     expression_planners: Vec<Arc<dyn ExprPlanner>>,
     relation_planners: [Arc<dyn RelationPlanner>; 1],
 }
@@ -317,7 +323,7 @@ impl ContextProvider for Provider {
     }
 
     fn options(&self) -> &ConfigOptions {
-        super::options()
+        &self.options
     }
 
     fn udf_names(&self) -> Vec<String> {

@@ -44,7 +44,11 @@ impl Spellings {
     pub(super) fn of(&self, schema: &DFSchema, titles: bool) -> Vec<String> {
         let spell = |(owner, field): (Option<&datafusion::common::TableReference>, &str)| {
             let own = match owner {
-                Some(owner) => self.columns.get(&(owner.table().into(), field.into())),
+                // The planner drops an alias that differs from its column only in case.
+                Some(owner) => self
+                    .outermost
+                    .get(field)
+                    .or(self.columns.get(&(owner.table().into(), field.into()))),
                 None => self.titles.get(field).filter(|_| titles).or(self.outermost.get(field)),
             };
             let base = field.rsplit_once(DUPLICATE).map_or(field, |(base, _)| base);

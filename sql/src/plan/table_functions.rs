@@ -15,7 +15,7 @@ use super::relations::distinct_scan;
 use crate::error::SqlResult;
 use crate::scan::{Origin, single_value};
 use crate::syntax::ast::{FunctionArg, FunctionArgExpr};
-use crate::syntax::{parse_columns, parse_table_name};
+use crate::syntax::{from_home, parse_columns, parse_table_name};
 
 pub(crate) const TABLE_FUNCTIONS: [&str; 14] = [
     "explode",
@@ -72,8 +72,11 @@ impl Binder {
             ))?;
             return distinct_scan(reference, provider_as_source(series));
         }
-        let values: Vec<_> =
+        let mut values: Vec<_> =
             positional.iter().map(|value| single_value(value).unwrap_or(Value::Null)).collect();
+        if let Some(Value::String(path)) = values.first_mut() {
+            *path = from_home(path);
+        }
         let origin = match name {
             "table_changes" => self.changes(&values)?,
             _ => Origin::Files(self.files(name, &values, named)?),

@@ -1,10 +1,13 @@
 //! ALTER TABLE, and the statements that are another way to write one.
 
-use skep::{Alteration, Error, Properties, Table, TableName, Transaction, same_name};
+use skep::{
+    Alteration, Error, FileFormat, Properties, Table, TableKind, TableName, Transaction, same_name,
+};
 
 use super::assign::declared_default;
 use super::partition::{partition_filter, static_keys};
-use super::{create, files, maintain, unless_absent, unless_present};
+use super::properties::note_ineffective;
+use super::{create, files, is_view, maintain, unless_absent, unless_present};
 use crate::error::SqlResult;
 use crate::plan::Binder;
 use crate::syntax::{Alter, ColumnSpec};
@@ -16,7 +19,33 @@ pub(super) fn alter(
     action: &Alter,
 ) -> SqlResult<()> {
     let (name, definition) = (table.name(), table.definition());
+    let suits_views = matches!(
+        action,
+        Alter::OfView(_)
+            | Alter::Rename(_)
+            | Alter::Direct(
+                Alteration::SetProperties(_)
+                    | Alteration::UnsetProperties(_)
+                    | Alteration::SetColumnComment { .. }
+            )
+    );
+    if is_view(table) && !suits_views {
+        return Err(
+            Error::invalid(format!("`{name}` is a view; change it with ALTER VIEW … AS")).into()
+        );
+    }
     match action {
+        Alter::OfView(action) if is_view(table) => alter(binder, txn, table, action)?,
+        Alter::OfView(_) => {
+            return Err(Error::invalid(format!("`{name}` is a table; use ALTER TABLE")).into());
+        }
+        Alter::ReplaceColumns(columns) => replace_columns(binder, txn, table, columns)?,
+        Alter::Direct(alteration @ Alteration::UnsetProperties(keys)) => {
+            if keys.iter().any(|key| same_name(key, "comment")) {
+                txn.alter_table(name, Alteration::SetComment(None))?;
+            }
+            txn.alter_table(name, alteration.clone())?;
+        }
         Alter::Rename(to) => {
             // A bare new name stays in the table's own database.
             txn.rename_table(
@@ -25,6 +54,7 @@ pub(super) fn alter(
             )?;
         }
         Alter::Direct(Alteration::SetProperties(properties)) => {
+            note_ineffective(binder, properties);
             let (comment, others): (Properties, _) =
                 properties.clone().into_iter().partition(|(key, _)| same_name(key, "comment"));
             for comment in comment.into_values() {
@@ -67,7 +97,7 @@ pub(super) fn alter(
             unless_absent(txn.alter_table(name, Alteration::DropIndex(index.clone())), *if_exists)?;
         }
         Alter::AddPartitions { partitions, if_not_exists } => {
-            for partition in partitions {
+            for (partition, location) in partitions {
                 let given = static_keys(binder, table, partition)?;
                 let values = definition.partition_columns().into_iter().map(|key| {
                     let value = given
@@ -80,6 +110,11 @@ pub(super) fn alter(
                 });
                 let values = values.collect::<skep::Result<Vec<_>>>()?;
                 unless_present(txn.table(name)?.add_partition(&values), *if_not_exists)?;
+                if let Some(location) = location {
+                    txn.snapshot()
+                        .table(name)?
+                        .check_partition_location(&values, location.as_ref())?;
+                }
             }
         }
         Alter::DropPartitions { partitions, if_exists } => {
@@ -126,4 +161,47 @@ fn column_changes(
             .then(|| Alteration::RenameColumn { from: column(), to: new.name.clone() }),
     ];
     Ok(changes.into_iter().flatten().collect())
+}
+
+/// Gives the cells of a text table other names and types, by position.
+fn replace_columns(
+    binder: &Binder,
+    txn: &mut Transaction,
+    table: &Table,
+    specs: &[ColumnSpec],
+) -> SqlResult<()> {
+    use FileFormat::{OpenCsv, Text};
+    let (name, definition) = (table.name(), table.definition());
+    let old: Vec<_> = definition.file_columns().collect();
+    let is_text = matches!(
+        definition.kind,
+        TableKind::Plain(Text | OpenCsv) | TableKind::External(Text | OpenCsv)
+    );
+    if !is_text || old.iter().take(specs.len()).any(|column| column.dropped) {
+        return Err(Error::unsupported(
+            "REPLACE COLUMNS is for a text table, up to any dropped column; \
+             use ADD COLUMNS, DROP COLUMN and CHANGE COLUMN",
+        )
+        .into());
+    }
+    // Names may change places, so each kept column first gets one that is in nobody's way.
+    let aside = |at: usize| format!("replaced column {at}");
+    for (at, column) in old.iter().enumerate().filter(|(_, column)| !column.dropped) {
+        let from = column.name.clone();
+        txn.alter_table(
+            name,
+            match at < specs.len() {
+                true => Alteration::RenameColumn { from, to: aside(at) },
+                false => Alteration::DropColumn(from),
+            },
+        )?;
+    }
+    for (at, spec) in specs.iter().enumerate() {
+        let changes = match at < old.len() {
+            true => column_changes(binder, &txn.snapshot().table(name)?, &aside(at), spec)?,
+            false => vec![Alteration::AddColumn(create::column(binder, spec)?)],
+        };
+        changes.into_iter().try_for_each(|change| txn.alter_table(name, change))?;
+    }
+    Ok(())
 }

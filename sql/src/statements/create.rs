@@ -9,6 +9,7 @@ use skep::{
 use super::assign::declared_default;
 use super::insert::selected;
 use super::migrate::adopt;
+use super::properties::note_ineffective;
 use super::{existing, is_view, unless_present};
 use crate::SqlError;
 use crate::error::{SqlResult, counted};
@@ -68,8 +69,10 @@ pub(super) fn table(
     }
     let plan = create.query.clone().map(|query| binder.query(query)).transpose()?;
     txn.create_table(&name, definition(binder, create, plan.as_ref())?)?;
-    let Some(plan) = plan else { return Ok(None) };
     let table = txn.snapshot().table(&name)?;
+    note_ineffective(binder, &create.layout.properties);
+    table.advice()?.into_iter().for_each(|advice| binder.context.note(advice));
+    let Some(plan) = plan else { return Ok(None) };
     let rows = selected(binder, &table, &table.definition().columns().collect::<Vec<_>>(), plan)?;
     Ok(Some(txn.table(&name)?.insert(rows)?))
 }
@@ -171,6 +174,9 @@ fn kind(
 }
 
 pub(super) fn view(binder: &Binder, txn: &mut Transaction, create: &CreateView) -> SqlResult<()> {
+    if create.must_exist {
+        binder.table(&create.table)?;
+    }
     if !make_way(binder, txn, &create.table, true, create.or_replace, create.if_not_exists)? {
         return Ok(());
     }

@@ -61,6 +61,7 @@ pub(crate) fn copy(binder: &Binder, copy: Copy) -> SqlResult<WriteCounts> {
     let cancel = binder.context.cancel.clone();
     let options = ExportOptions {
         format: format.transpose()?,
+        text_properties: copy.text_properties,
         partition_by: copy.partition_by,
         overwrite: copy.overwrite,
         cancel,

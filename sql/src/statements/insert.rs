@@ -23,11 +23,23 @@ pub(super) fn insert(
     let table = binder.table(&insert.table)?;
     let definition = table.definition();
     definition.column_ids(insert.partition.iter().map(|(name, _)| name))?;
+    let dynamic = insert.partition.iter().filter(|(_, value)| value.is_none());
+    let dynamic = definition.column_ids(dynamic.map(|(name, _)| name))?;
+    let place = |id| definition.partition_by.iter().position(|key| key == id);
+    if insert.columns.is_none() && !insert.by_name && !dynamic.iter().map(place).is_sorted() {
+        let message = "the keys of PARTITION are not in the table's order, which the values follow; \
+                       list them in that order";
+        return Err(Error::invalid(message).into());
+    }
     let fixed: Vec<_> = static_keys(binder, &table, &insert.partition)?
         .into_iter()
         .map(|(key, _, value)| (key.clone(), value))
         .collect();
     let is_dynamic = fixed.len() < definition.partition_by.len();
+    if is_dynamic && !binder.context.settings.allows_dynamic_partitions() {
+        let message = "give every partition key a value, or SET hive.exec.dynamic.partition=true";
+        return Err(Error::invalid(message).into());
+    }
     if is_dynamic && fixed.is_empty() && binder.context.settings.needs_static_partition() {
         let message = "strict mode needs a static partition key; give one, \
                        or SET hive.exec.dynamic.partition.mode=nonstrict";

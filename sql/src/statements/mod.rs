@@ -9,6 +9,7 @@ mod maintain;
 mod merge;
 mod migrate;
 mod partition;
+mod properties;
 mod rewrite;
 mod values;
 
@@ -71,6 +72,11 @@ pub(crate) fn apply(
         Change::CreateDatabase { definition, if_not_exists } => {
             no_rows(Ok(unless_present(txn.create_database(definition.clone()), *if_not_exists)?))
         }
+        Change::AlterDatabase(name, properties) => {
+            let mut database = txn.snapshot().database(name)?;
+            database.properties.extend(properties.clone());
+            no_rows(Ok(txn.alter_database(database)?))
+        }
         Change::DropDatabase { name, if_exists, cascade } => {
             no_rows(Ok(unless_absent(txn.drop_database(name, *cascade), *if_exists)?))
         }
@@ -105,9 +111,10 @@ pub(crate) fn is_temporary(
         Change::Truncate(table, _) | Change::Restore(table, _) => is_one(table),
         Change::Drop { table, .. } | Change::Alter { table, .. } => is_one(table),
         Change::Import(import) => is_one(&import.table),
-        Change::CreateView(_) | Change::CreateDatabase { .. } | Change::DropDatabase { .. } => {
-            false
-        }
+        Change::CreateView(_)
+        | Change::AlterDatabase(..)
+        | Change::CreateDatabase { .. }
+        | Change::DropDatabase { .. } => false,
     })
 }
 

@@ -10,15 +10,24 @@ use super::create::{buckets, column, view};
 use super::types::data_type;
 use super::words::{Parsed, Words};
 use super::write::partition;
-use super::{Alter, Change, ColumnSpec, Command, Layout, Maintenance, Partition, TableRef};
+use super::{
+    Alter, Change, ColumnSpec, Command, CreateView, Layout, Maintenance, Partition, TableRef,
+};
 use crate::error::SqlResult;
 
 const REBUILD: &str = "make a new table with CREATE TABLE … AS SELECT";
 
 pub(super) fn alter(parser: &mut Parser, text: &str) -> SqlResult<Command> {
-    parser.refuse(&["DATABASE", "SCHEMA"], "after ALTER; a database keeps what CREATE gave it")?;
-    parser.refuse(&["INDEX"], "after ALTER; an index is always up to date")?;
-    if parser.eat("VIEW") {
+    if parser.eat_any(&["DATABASE", "SCHEMA"]).is_some() {
+        let name = parser.name()?;
+        let others = ["SET OWNER", "SET LOCATION", "SET MANAGEDLOCATION", "RENAME"];
+        parser.refuse_in(&others, "for a database", "it has only a comment and DBPROPERTIES")?;
+        parser.need("SET DBPROPERTIES")?;
+        return Ok(Command::Change(Change::AlterDatabase(name, parser.properties()?)));
+    }
+    parser.refuse_in(&["INDEX"], "after ALTER", "an index is always up to date")?;
+    let is_view = parser.eat("VIEW");
+    if is_view {
         let start = parser.index();
         parser.table()?;
         let redefines = parser.at("AS");
@@ -26,7 +35,8 @@ pub(super) fn alter(parser: &mut Parser, text: &str) -> SqlResult<Command> {
             parser.prev_token();
         }
         if redefines {
-            return Ok(Command::Change(view(parser, text, true)?));
+            let view = CreateView { must_exist: true, ..view(parser, text, true)? };
+            return Ok(Command::Change(Change::CreateView(view)));
         }
     } else {
         parser.need("TABLE")?;
@@ -42,9 +52,10 @@ pub(super) fn alter(parser: &mut Parser, text: &str) -> SqlResult<Command> {
         let archive = Maintenance::Archive { partition, archived: word == "ARCHIVE" };
         return Ok(Command::Maintain(table, archive));
     } else if partition.is_empty() {
-        action(parser)?
+        let action = action(parser)?;
+        if is_view { Alter::OfView(action.into()) } else { action }
     } else {
-        parser.refuse(&["RENAME"], "for a partition; UPDATE its partition columns")?;
+        parser.refuse_in(&["RENAME"], "for a partition", "UPDATE its partition columns")?;
         parser.wanted("COMPACT or CONCATENATE, which are all that applies to one partition")?
     };
     Ok(Command::Change(Change::Alter { table, if_exists, action }))
@@ -77,8 +88,9 @@ fn compact(parser: &mut Parser, table: TableRef, partition: Partition) -> SqlRes
 }
 
 fn action(parser: &mut Parser) -> SqlResult<Alter> {
-    parser.refuse(&["REPLACE COLUMNS"], "use ADD COLUMNS, DROP COLUMN and RENAME COLUMN")?;
-    let relayouts = ["SET FILEFORMAT", "SET SERDE", "SET LOCATION", "EXCHANGE PARTITION"];
+    parser.refuse(&["SET OWNER"], "the file system's permissions guard a warehouse")?;
+    parser.refuse(&["TOUCH", "UPDATE STATISTICS"], "statistics are kept as rows are written")?;
+    let relayouts = ["SET FILEFORMAT", "SET SERDE", "EXCHANGE PARTITION"];
     parser.refuse(&relayouts, REBUILD)?;
     parser.refuse(
         &["ADD CONSTRAINT", "ADD PRIMARY KEY", "DROP CONSTRAINT", "DROP PRIMARY KEY"],
@@ -100,6 +112,12 @@ fn action(parser: &mut Parser) -> SqlResult<Alter> {
         return Ok(action);
     } else if parser.eat_any(&["ALTER COLUMN", "ALTER"]).is_some() {
         return Ok(alter_column(parser)?);
+    } else if parser.eat("REPLACE COLUMNS") {
+        let columns = parser.parenthesized(new_column)?;
+        parser.eat_any(&["CASCADE", "RESTRICT"]);
+        return Ok(Alter::ReplaceColumns(columns));
+    } else if parser.eat("SET LOCATION") {
+        Alteration::SetLocation(parser.path()?.into())
     } else if parser.eat("SET TBLPROPERTIES") {
         Alteration::SetProperties(parser.properties()?)
     } else if parser.eat("SET SERDEPROPERTIES") {
@@ -141,9 +159,9 @@ fn add(parser: &mut Parser) -> SqlResult<Alter> {
     if !said_column && parser.at("PARTITION") {
         let mut partitions = Vec::new();
         while parser.at("PARTITION") || parser.consume_token(&Token::Comma) {
-            partitions.push(required_partition(parser)?);
-            parser
-                .refuse(&["LOCATION"], "a partition is a key=value directory inside its table's")?;
+            let partition = required_partition(parser)?;
+            partitions
+                .push((partition, parser.eat("LOCATION").then(|| parser.path()).transpose()?));
         }
         return Ok(Alter::AddPartitions { partitions, if_not_exists });
     }
@@ -207,11 +225,13 @@ fn alter_column(parser: &mut Parser) -> Parsed<Alter> {
 }
 
 pub(super) fn msck(parser: &mut Parser) -> SqlResult<Command> {
-    parser.need("REPAIR TABLE")?;
+    let repairs = parser.eat("REPAIR");
+    parser.need("TABLE")?;
     let table = parser.table()?;
     let mode = parser.eat_any(&["ADD PARTITIONS", "DROP PARTITIONS", "SYNC PARTITIONS"]);
-    let add = mode != Some("DROP PARTITIONS");
-    let action = Alter::Repair { add, drop: !add || mode == Some("SYNC PARTITIONS") };
+    let add = repairs && mode != Some("DROP PARTITIONS");
+    let drop = repairs && mode.is_some_and(|mode| mode != "ADD PARTITIONS");
+    let action = Alter::Repair { add, drop };
     Ok(Command::Change(Change::Alter { table, if_exists: false, action }))
 }
 
@@ -234,10 +254,10 @@ pub(super) fn vacuum(parser: &mut Parser) -> SqlResult<Command> {
 pub(super) fn export(parser: &mut Parser) -> SqlResult<Command> {
     parser.need("TABLE")?;
     let table = parser.table()?;
-    parser.refuse(&["PARTITION"], "in EXPORT; use COPY (query) TO 'path'")?;
+    parser.refuse_in(&["PARTITION"], "in EXPORT", "use COPY (query) TO 'path'")?;
     parser.need("TO")?;
     let export =
-        Maintenance::Export { directory: parser.text()?, overwrite: parser.eat("OVERWRITE") };
+        Maintenance::Export { directory: parser.path()?, overwrite: parser.eat("OVERWRITE") };
     Ok(Command::Maintain(table, export))
 }
 

@@ -43,6 +43,7 @@ pub(crate) enum Change {
         definition: DatabaseDefinition,
         if_not_exists: bool,
     },
+    AlterDatabase(String, Properties),
     DropDatabase {
         name: String,
         if_exists: bool,
@@ -150,6 +151,7 @@ pub(crate) struct Copy {
     pub query: Box<Query>,
     pub path: String,
     pub format: Option<String>,
+    pub text_properties: Properties,
     pub partition_by: Vec<String>,
     pub overwrite: bool,
 }
@@ -204,6 +206,7 @@ pub(crate) struct CreateTable {
 pub(crate) struct CreateView {
     pub table: TableRef,
     pub or_replace: bool,
+    pub must_exist: bool,
     pub if_not_exists: bool,
     pub columns: Vec<(String, Option<String>)>,
     pub comment: Option<String>,
@@ -215,6 +218,9 @@ pub(crate) struct CreateView {
 
 pub(crate) enum Alter {
     Rename(TableRef),
+    /// What follows ALTER VIEW.
+    OfView(Box<Alter>),
+    ReplaceColumns(Vec<ColumnSpec>),
     /// A change that the engine takes as it stands.
     Direct(Alteration),
     AddColumns {
@@ -237,7 +243,8 @@ pub(crate) enum Alter {
         if_exists: bool,
     },
     AddPartitions {
-        partitions: Vec<Partition>,
+        /// Each with its LOCATION.
+        partitions: Vec<(Partition, Option<String>)>,
         if_not_exists: bool,
     },
     DropPartitions {
@@ -265,11 +272,20 @@ pub(crate) enum Maintenance {
     Analyze,
 }
 
+/// WHERE, ORDER BY and LIMIT.
+pub(crate) struct Narrowing {
+    pub condition: Option<Expr>,
+    pub order_by: Vec<OrderByExpr>,
+    pub limit: Option<usize>,
+}
+
 pub(crate) enum Show {
     Databases(Option<String>),
     Tables { database: Option<String>, pattern: Option<String>, only_views: bool },
     Columns(TableRef, Option<String>),
-    Partitions(TableRef, Partition),
+    Partitions(TableRef, Partition, Box<Narrowing>),
+    CreateDatabase(String),
+    Function(String),
     CreateTable(TableRef),
     HiveScript(TableRef),
     Properties(TableRef, Option<String>),
@@ -280,7 +296,7 @@ pub(crate) enum Show {
     Compactions(Option<TableRef>),
     Settings(Option<String>),
     Database(String),
-    Table { table: TableRef, detailed: bool, column: Option<String> },
+    Table { table: TableRef, detailed: bool, partition: Partition, column: Option<String> },
     Query(Box<Query>),
     History(TableRef),
 }

@@ -40,7 +40,7 @@ pub(super) fn create(parser: &mut Parser, text: &str) -> SqlResult<Change> {
         return Ok(Change::Alter { table, if_exists: false, action });
     }
     if parser.eat("VIEW") {
-        return view(parser, text, or_replace);
+        return view(parser, text, or_replace).map(Change::CreateView);
     }
     let kind = parser.eat_any(&["EXTERNAL", "TRANSACTIONAL", "MANAGED"]);
     if !parser.eat("TABLE") {
@@ -71,15 +71,18 @@ fn database(parser: &mut Parser) -> SqlResult<Change> {
     let if_not_exists = parser.eat("IF NOT EXISTS");
     let mut definition = DatabaseDefinition::from(parser.name()?.as_str());
     definition.comment = parser.text_after("COMMENT")?;
-    parser
-        .refuse(&["LOCATION", "MANAGEDLOCATION"], "for a database; give its tables one instead")?;
+    parser.refuse_in(
+        &["LOCATION", "MANAGEDLOCATION"],
+        "for a database",
+        "give its tables one instead",
+    )?;
     if parser.eat("WITH DBPROPERTIES") {
         definition.properties = parser.properties()?;
     }
     Ok(Change::CreateDatabase { definition, if_not_exists })
 }
 
-pub(super) fn view(parser: &mut Parser, text: &str, or_replace: bool) -> SqlResult<Change> {
+pub(super) fn view(parser: &mut Parser, text: &str, or_replace: bool) -> SqlResult<CreateView> {
     let (if_not_exists, table) = (parser.eat("IF NOT EXISTS"), parser.table()?);
     let mut columns = Vec::new();
     if parser.at_token(Token::LParen) {
@@ -92,9 +95,17 @@ pub(super) fn view(parser: &mut Parser, text: &str, or_replace: bool) -> SqlResu
     parser.need("AS")?;
     let text = parser.position().map_or(text, |start| text_from(text, start)).into();
     let (query, properties) = (parser.parse_query()?, properties.unwrap_or_default());
-    let view =
-        CreateView { table, or_replace, if_not_exists, columns, comment, properties, query, text };
-    Ok(Change::CreateView(view))
+    Ok(CreateView {
+        table,
+        or_replace,
+        must_exist: false,
+        if_not_exists,
+        columns,
+        comment,
+        properties,
+        query,
+        text,
+    })
 }
 
 fn text_from(text: &str, start: Position) -> &str {
@@ -174,8 +185,8 @@ pub(super) fn buckets(parser: &mut Parser) -> SqlResult<(Vec<String>, usize)> {
 }
 
 /// Reads one clause after the columns, if there is one.
-fn clause(parser: &mut Parser, layout: &mut Layout) -> SqlResult<bool> {
-    parser.refuse(&["STORED BY"], "for access by key, give the table a PRIMARY KEY")?;
+pub(super) fn clause(parser: &mut Parser, layout: &mut Layout) -> SqlResult<bool> {
+    parser.refuse_in(&["STORED BY"], "for access by key", "give the table a PRIMARY KEY")?;
     parser.refuse(&["SKEWED BY"], "use PARTITIONED BY or CLUSTERED BY")?;
     if parser.at("PRIMARY KEY") {
         primary_key(parser, layout, None)?;
@@ -207,7 +218,7 @@ fn clause(parser: &mut Parser, layout: &mut Layout) -> SqlResult<bool> {
             None => parser.wanted("ORC, PARQUET or TEXTFILE")?,
         };
     } else if parser.eat("LOCATION") {
-        layout.location = Some(parser.text()?);
+        layout.location = Some(parser.path()?);
     } else if parser.eat("TBLPROPERTIES") {
         layout.properties.extend(parser.properties()?);
     } else {

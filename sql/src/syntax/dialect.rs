@@ -116,6 +116,9 @@ impl Dialect for HiveQl {
             }
             (Keyword::CAST, Token::LParen) => Some(cast_call(parser, CastKind::Cast)),
             (Keyword::TRY_CAST, Token::LParen) => Some(cast_call(parser, CastKind::TryCast)),
+            (_, Token::LParen) if parser.at("TRANSFORM") => {
+                Some(parser.wanted("an expression, as TRANSFORM is not supported"))
+            }
             (Keyword::TRIM, Token::LParen) => trim_spaces(parser),
             (Keyword::ARRAY | Keyword::STRUCT, Token::LParen) => {
                 let name = parser.parse_object_name(false);

@@ -6,11 +6,15 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use super::parser::at_query;
 use super::words::{Parsed, Words};
 use super::write::partition;
-use super::{Show, TableRef};
+use super::{Narrowing, Show, TableRef};
 use crate::error::SqlResult;
 
 pub(super) fn show(parser: &mut Parser) -> SqlResult<Show> {
-    parser.refuse(&["GRANT", "ROLES"], "the file system's permissions guard a warehouse")?;
+    parser.refuse(
+        &["GRANT", "ROLES", "ROLE", "CURRENT ROLES", "PRINCIPALS"],
+        "the file system's permissions guard a warehouse",
+    )?;
+    parser.refuse(&["MATERIALIZED VIEWS"], "use CREATE TABLE … AS SELECT, or a view")?;
     parser.refuse(&["TABLE EXTENDED"], "use DESCRIBE FORMATTED")?;
     Ok(if parser.eat_any(&["DATABASES", "SCHEMAS"]).is_some() {
         Show::Databases(pattern(parser)?)
@@ -20,7 +24,16 @@ pub(super) fn show(parser: &mut Parser) -> SqlResult<Show> {
     } else if parser.eat("COLUMNS") {
         Show::Columns(owner(parser)?, pattern(parser)?)
     } else if parser.eat("PARTITIONS") {
-        Show::Partitions(parser.table()?, partition(parser)?)
+        let (table, partition) = (parser.table()?, partition(parser)?);
+        let condition = parser.eat("WHERE").then(|| parser.parse_expr()).transpose()?;
+        let order_by = parser.eat("ORDER BY").then(|| parser.list(Parser::parse_order_by_expr));
+        let order_by = order_by.transpose()?.unwrap_or_default();
+        let limit = parser.eat("LIMIT").then(|| parser.number()).transpose()?;
+        Show::Partitions(table, partition, Narrowing { condition, order_by, limit }.into())
+    } else if parser.eat_any(&["CREATE DATABASE", "CREATE SCHEMA"]).is_some() {
+        Show::CreateDatabase(parser.name()?)
+    } else if parser.eat("CONF") {
+        Show::Settings(Some(parser.text()?))
     } else if parser.eat_any(&["CREATE TABLE", "CREATE VIEW"]).is_some() {
         let table = parser.table()?;
         if parser.eat("FOR HIVE") { Show::HiveScript(table) } else { Show::CreateTable(table) }
@@ -42,7 +55,9 @@ pub(super) fn show(parser: &mut Parser) -> SqlResult<Show> {
     } else if parser.eat("TRANSACTIONS") {
         Show::Transactions
     } else if parser.eat("LOCKS") {
-        Show::Locks(optional_table(parser)?)
+        let locks = Show::Locks(optional_table(parser)?);
+        parser.eat("EXTENDED");
+        locks
     } else if parser.eat("COMPACTIONS") {
         Show::Compactions(optional_table(parser)?)
     } else {
@@ -87,12 +102,12 @@ pub(super) fn describe(parser: &mut Parser) -> SqlResult<Show> {
     Ok(match kind {
         Some("DATABASE" | "SCHEMA") => Show::Database(parser.name()?),
         Some("HISTORY") => Show::History(parser.table()?),
-        Some("FUNCTION") => Show::Functions(Some(parser.name()?)),
+        Some("FUNCTION") => Show::Function(parser.name()?),
         _ => {
             let table = parser.table()?;
-            parser.refuse(&["PARTITION"], "in DESCRIBE; query sys.partitions")?;
+            let partition = partition(parser)?;
             let column = (!parser.at_end()).then(|| parser.name()).transpose()?;
-            Show::Table { table, detailed, column }
+            Show::Table { table, detailed, partition, column }
         }
     })
 }

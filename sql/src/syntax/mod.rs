@@ -27,4 +27,4 @@ pub use script::{Position, Statement, is_complete, split};
 pub(crate) use types::has_nanoseconds;
 pub use variables::Substituted;
 pub use words::quote_name;
-pub(crate) use words::{KEYWORDS, quote_text};
+pub(crate) use words::{KEYWORDS, from_home, quote_text};

@@ -106,6 +106,17 @@ fn command(parser: &mut Parser, text: &str) -> SqlResult<Command> {
     if parser.eat("EXPLAIN") {
         let analyze = parser.eat("ANALYZE");
         parser.eat_any(&["EXTENDED", "VERBOSE"]);
+        let kinds = [
+            "FORMATTED",
+            "DEPENDENCY",
+            "AUTHORIZATION",
+            "LOCKS",
+            "VECTORIZATION",
+            "CBO",
+            "LOGICAL",
+            "AST",
+        ];
+        parser.refuse_in(&kinds, "after EXPLAIN", "use EXPLAIN or EXPLAIN ANALYZE")?;
         parser.refuse(&["EXPLAIN"], "explain a query or a write")?;
         return Ok(Command::Explain { analyze, command: Box::new(command(parser, text)?) });
     }
@@ -115,7 +126,11 @@ fn command(parser: &mut Parser, text: &str) -> SqlResult<Command> {
     parser.refuse(&["GRANT", "REVOKE"], "the file system's permissions guard a warehouse")?;
     parser.refuse(&["LOCK", "UNLOCK"], "use BEGIN ISOLATION LEVEL SERIALIZABLE")?;
     parser.refuse(&["SAVEPOINT", "RELEASE", "ROLLBACK TO"], "a failed statement undoes itself")?;
-    parser.refuse(&["ADD JAR", "ADD FILE", "ADD ARCHIVE"], "there is no JVM and no cluster")?;
+    parser.refuse(
+        &["ADD JAR", "ADD FILE", "ADD ARCHIVE", "LIST", "RELOAD"],
+        "there is no JVM and no cluster",
+    )?;
+    parser.refuse(&["DFS"], "files are local, and the shell has !sh")?;
     parser.refuse(&["PREPARE", "EXECUTE"], "pass parameters along with the statement")?;
     let first = parser.peek_token_ref().to_string().to_ascii_uppercase();
     parser.advance_token();

@@ -59,7 +59,13 @@ impl TypeReader<'_, '_> {
             "STRUCT" => Type::Struct(self.members(|reader| {
                 let name = reader.parser.name()?;
                 let _ = reader.parser.consume_token(&Token::Colon);
-                Ok(Field::new(name, reader.read(depth + 1)?))
+                let field = Field::new(name, reader.read(depth + 1)?);
+                match !reader.spare_bracket && reader.parser.at("COMMENT") {
+                    true => {
+                        reader.parser.wanted("`,` or `>`, as only a whole column has a comment")
+                    }
+                    false => Ok(field),
+                }
             })?),
             _ => Type::Union(self.members(|reader| reader.read(depth + 1))?),
         };

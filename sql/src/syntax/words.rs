@@ -52,6 +52,14 @@ pub(crate) fn quote_text(text: &str) -> String {
     quoted + "'"
 }
 
+/// A path in which a leading `~/` is the user's home, as in a shell.
+pub(crate) fn from_home(path: &str) -> String {
+    match path.strip_prefix("~/").zip(std::env::home_dir()) {
+        Some((rest, home)) => home.join(rest).display().to_string(),
+        None => path.into(),
+    }
+}
+
 pub(super) type Parsed<T> = Result<T, ParserError>;
 
 pub(super) trait Words {
@@ -82,7 +90,15 @@ pub(super) trait Words {
     ) -> Result<Vec<T>, E>;
     fn properties(&mut self) -> Parsed<Properties>;
     /// Fails if one of `refused` comes next, naming it and what to do instead.
-    fn refuse(&self, refused: &[&str], remedy: &str) -> Result<(), SqlError>;
+    fn refuse(&self, refused: &[&str], remedy: &str) -> Result<(), SqlError> {
+        self.refuse_in(refused, "", remedy)
+    }
+    /// The same for words that only this `place`, such as `in DELETE`, does not take.
+    fn refuse_in(&self, refused: &[&str], place: &str, remedy: &str) -> Result<(), SqlError>;
+    /// A string that names a file.
+    fn path(&mut self) -> Parsed<String> {
+        self.text().map(|text| from_home(&text))
+    }
 }
 
 impl Words for Parser<'_> {
@@ -199,10 +215,13 @@ impl Words for Parser<'_> {
         Ok(pairs.into_iter().collect())
     }
 
-    fn refuse(&self, refused: &[&str], remedy: &str) -> Result<(), SqlError> {
+    fn refuse_in(&self, refused: &[&str], place: &str, remedy: &str) -> Result<(), SqlError> {
+        let space = if place.is_empty() { "" } else { " " };
         match refused.iter().find(|words| self.at(words)) {
             Some(words) => Err(SqlError {
-                error: Error::unsupported(format!("{words} is not supported; {remedy}")),
+                error: Error::unsupported(format!(
+                    "{words} is not supported{space}{place}; {remedy}"
+                )),
                 position: self.position(),
             }),
             None => Ok(()),

@@ -2,15 +2,16 @@
 
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
-use skep::Comparison;
+use skep::{Comparison, FileFormat, Properties};
 
 use super::ast::helpers::attached_token::AttachedToken;
-use super::ast::{Expr, Query, SetExpr, With};
+use super::ast::{Expr, Query, Select, SetExpr, With};
+use super::create::clause as clause_of_table;
 use super::parser::at_query;
 use super::words::{Parsed, Words};
 use super::{
-    Action, AsOf, Assignment, Change, Clause, Command, Copy, Import, Insert, InsertMode, Load,
-    Matching, Merge, Partition, Target, select_all,
+    Action, AsOf, Assignment, Change, Clause, Command, Copy, Import, Insert, InsertMode, Layout,
+    Load, Matching, Merge, Partition, Target, select_all,
 };
 use crate::MergeWhen;
 use crate::error::SqlResult;
@@ -26,7 +27,11 @@ pub(super) fn query_or_insert(parser: &mut Parser) -> SqlResult<Command> {
     let mut from = None;
     if !parser.at("INSERT") {
         let leads_with_from = parser.at("FROM");
-        parser.refuse(&["UPDATE", "DELETE", "MERGE"], "after WITH; put the WITH in a subquery")?;
+        parser.refuse_in(
+            &["UPDATE", "DELETE", "MERGE"],
+            "after WITH",
+            "put the WITH in a subquery",
+        )?;
         let query = parser.parse_query()?;
         match *query.body {
             SetExpr::Select(select) if leads_with_from && parser.at("INSERT") => {
@@ -37,19 +42,56 @@ pub(super) fn query_or_insert(parser: &mut Parser) -> SqlResult<Command> {
     }
     let mut inserts = Vec::new();
     while (inserts.is_empty() || from.is_some()) && parser.eat("INSERT") {
-        let mut insert = insert(parser)?;
-        match (&from, &mut *insert.query.body) {
-            (None, _) => {}
-            (Some(shared), SetExpr::Select(select)) if select.from.is_empty() => {
-                select.from = shared.from.clone();
-                select.lateral_views.splice(0..0, shared.lateral_views.iter().cloned());
-            }
-            _ => parser.wanted("a SELECT with no FROM of its own before this")?,
+        let directory = ["OVERWRITE DIRECTORY", "OVERWRITE LOCAL DIRECTORY"];
+        if inserts.is_empty() && parser.eat_any(&directory).is_some() {
+            let mut copy = to_directory(parser)?;
+            take_from(parser, from.as_deref(), &mut copy.query)?;
+            return Ok(Command::Copy(Copy { query: under(with, copy.query), ..copy }));
         }
+        parser.refuse_in(&directory, "beside other inserts", "make it a statement of its own")?;
+        let mut insert = insert(parser)?;
+        take_from(parser, from.as_deref(), &mut insert.query)?;
         insert.query = under(with.clone(), insert.query);
         inserts.push(insert);
     }
     Ok(Command::Change(Change::Insert(inserts)))
+}
+
+/// Gives a query the FROM that led its statement.
+fn take_from(parser: &Parser, from: Option<&Select>, query: &mut Query) -> Parsed<()> {
+    match (from, &mut *query.body) {
+        (None, _) => {}
+        (Some(shared), SetExpr::Select(select)) if select.from.is_empty() => {
+            select.from.clone_from(&shared.from);
+            select.lateral_views.splice(0..0, shared.lateral_views.iter().cloned());
+        }
+        _ => parser.wanted("a SELECT with no FROM of its own before this")?,
+    }
+    Ok(())
+}
+
+/// `'directory' [ROW FORMAT …] [STORED AS …] query`
+fn to_directory(parser: &mut Parser) -> SqlResult<Copy> {
+    let (path, mut layout) = (parser.path()?, Layout::default());
+    while (parser.at("ROW FORMAT") || parser.at("STORED AS"))
+        && clause_of_table(parser, &mut layout)?
+    {}
+    let format = match layout.format {
+        Some(FileFormat::Orc) => "ORC",
+        Some(FileFormat::Parquet) => "PARQUET",
+        Some(FileFormat::OpenCsv) => {
+            parser.wanted("ROW FORMAT DELIMITED before this; COPY writes CSV")?
+        }
+        _ => "TEXTFILE",
+    };
+    Ok(Copy {
+        query: parser.parse_query()?,
+        path: if path.is_empty() { path } else { path + "/" },
+        format: Some(format.into()),
+        text_properties: layout.serde_properties,
+        partition_by: Vec::new(),
+        overwrite: true,
+    })
 }
 
 fn under(with: Option<With>, mut query: Box<Query>) -> Box<Query> {
@@ -62,8 +104,6 @@ fn under(with: Option<With>, mut query: Box<Query>) -> Box<Query> {
 
 fn insert(parser: &mut Parser) -> SqlResult<Insert> {
     parser.refuse(&["OR IGNORE", "IGNORE"], "use MERGE with WHEN NOT MATCHED")?;
-    let to_files = ["OVERWRITE DIRECTORY", "OVERWRITE LOCAL DIRECTORY"];
-    parser.refuse(&to_files, "use COPY (query) TO 'path'")?;
     let mode = match parser.eat_any(&["INTO", "OVERWRITE", "OR REPLACE"]) {
         Some("INTO") => InsertMode::Append,
         Some("OVERWRITE") => InsertMode::Overwrite,
@@ -136,7 +176,7 @@ pub(super) fn update(parser: &mut Parser) -> SqlResult<Change> {
 pub(super) fn delete(parser: &mut Parser) -> SqlResult<Change> {
     parser.need("FROM")?;
     let (table, alias) = (parser.table()?, alias(parser)?);
-    parser.refuse(&["USING"], "in DELETE, write WHERE EXISTS (…)")?;
+    parser.refuse_in(&["USING"], "in DELETE", "write WHERE EXISTS (…)")?;
     Ok(Change::Delete(Target { table, alias, condition: condition(parser, "WHERE")? }))
 }
 
@@ -185,7 +225,7 @@ pub(super) fn load(parser: &mut Parser) -> SqlResult<Change> {
     parser.need("DATA")?;
     let local = parser.eat("LOCAL");
     parser.need("INPATH")?;
-    let path = parser.text()?;
+    let path = parser.path()?;
     let overwrite = parser.eat("OVERWRITE");
     parser.need("INTO")?;
     parser.eat("TABLE");
@@ -198,7 +238,7 @@ pub(super) fn import(parser: &mut Parser) -> SqlResult<Change> {
     parser.need("TABLE")?;
     let table = parser.table()?;
     parser.need("FROM")?;
-    let directory = parser.text()?;
+    let directory = parser.path()?;
     let write_ids = parser.text_after("WRITE IDS")?;
     let matching = parser.eat_any(&["BY NAME", "BY POSITION"]).map(|words| match words {
         "BY NAME" => Matching::ByName,
@@ -227,10 +267,10 @@ pub(super) fn copy(parser: &mut Parser) -> SqlResult<Command> {
     } else {
         select_all(parser.parse_table_factor()?)
     };
-    parser.refuse(&["FROM"], "after COPY, use LOAD DATA, or INSERT … SELECT with read_csv")?;
+    parser.refuse_in(&["FROM"], "after COPY", "use LOAD DATA, or INSERT … SELECT with read_csv")?;
     let mut overwrite = parser.eat("OVERWRITE");
     parser.need("TO")?;
-    let path = parser.text()?;
+    let path = parser.path()?;
     let (mut format, mut partition_by) = (None, Vec::new());
     while let Some(option) = parser.eat_any(&["STORED AS", "PARTITIONED BY", "OVERWRITE"]) {
         match option {
@@ -242,5 +282,6 @@ pub(super) fn copy(parser: &mut Parser) -> SqlResult<Command> {
     if !parser.at_end() {
         parser.wanted::<()>("STORED AS, PARTITIONED BY or OVERWRITE")?;
     }
-    Ok(Command::Copy(Copy { query, path, format, partition_by, overwrite }))
+    let text_properties = Properties::new();
+    Ok(Command::Copy(Copy { query, path, format, text_properties, partition_by, overwrite }))
 }

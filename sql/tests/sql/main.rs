@@ -2,6 +2,7 @@
 
 mod calls;
 mod grouping;
+mod hard_cases;
 mod inputs;
 mod joins;
 mod limits;

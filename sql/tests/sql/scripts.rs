@@ -74,7 +74,7 @@ macro_rules! features {
 }
 
 features! {
-    collections conversions dates everyday numbers text wording
+    collections conversions dates definitions everyday numbers text wording
     alter arithmetic files filters functions history inspect insert maintenance merge migrate names queries refusals
     subquery_sources tables transactions update_delete widened_history
 }

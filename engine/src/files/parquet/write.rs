@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
-use parquet::basic::{Compression, ZstdLevel};
+use parquet::basic::Compression;
 use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
@@ -31,8 +31,12 @@ pub(crate) struct ParquetWriter {
 }
 
 impl ParquetWriter {
-    pub fn new(file: Box<dyn WriteFile>, fields: &[Field], pool: Pool) -> Result<Self> {
-        let compression = Compression::ZSTD(ZstdLevel::default());
+    pub fn new(
+        file: Box<dyn WriteFile>,
+        fields: &[Field],
+        compression: Compression,
+        pool: Pool,
+    ) -> Result<Self> {
         let properties = WriterProperties::builder().set_compression(compression).build();
         let (output, schema) =
             (BufWriter::with_capacity(1 << 20, Output(file)), arrow_schema(fields));

@@ -65,7 +65,7 @@ fn keep_first(slot: &mut Option<Example>, text: &[u8], place: Place) {
 pub(in crate::text) struct Numbers {
     /// Whether some number cannot be read so.
     pub is_refuted: bool,
-    whole_digits: usize,
+    pub whole_digits: usize,
     scale: usize,
     exceeds_bigint: bool,
     /// Whether some number has an exponent or is not finite.

@@ -34,7 +34,7 @@ pub(in crate::text) struct Row {
     /// Where it starts and ends in the file, without its line end.
     span: (u64, u64),
     /// Whether a space starts every cell without quotes but the first, if it has such a cell.
-    is_padded: Option<bool>,
+    pub is_padded: Option<bool>,
 }
 
 impl Head {

@@ -12,8 +12,8 @@ use skep_storage::ReadFile;
 use skep_types::{Error, Field, Result, Type, fold_name, same_name, suggestion};
 
 pub(super) use self::evidence::Evidence;
-pub(super) use self::layout::Head;
 use self::layout::Layout;
+pub(super) use self::layout::{Head, Row};
 pub use self::options::CsvOptions;
 use self::verdict::Judge;
 use super::block::Block;

@@ -43,6 +43,15 @@ fn own_order(column: &Evidence) -> Option<DateOrder> {
     only(day_first, (DateOrder::MonthFirst, column.refutes_month_first))
 }
 
+/// A spreadsheet counts days from 1899, which gives five digits from 1927 on.
+fn may_be_serial_dates(name: &str, column: &Evidence) -> bool {
+    let name = name.to_lowercase();
+    let mut words = name.split(|character: char| !character.is_alphabetic());
+    column.with_point.whole_digits == 5
+        && (name.ends_with("date")
+            || words.any(|word| ["date", "day", "dob", "at", "on"].contains(&word)))
+}
+
 impl<'a> Judge<'a> {
     pub fn new(files: &'a [TextFile], columns: &[Evidence], options: &'a CsvOptions) -> Self {
         let clean = || columns.iter().filter(|column| column.words + column.codes == 0);
@@ -93,6 +102,12 @@ impl<'a> Judge<'a> {
             && !std::mem::replace(&mut self.has_noted_missing_words, true)
         {
             self.note(name, word, "and its like were read as NULL, in any column that is not text");
+        }
+        if given.is_none() && data_type == Type::BigInt && may_be_serial_dates(name, evidence) {
+            self.notes.push(format!(
+                "column `{name}` has whole numbers; if they are a spreadsheet's dates, \
+                 date_add('1899-12-30', `{name}`) gives the days"
+            ));
         }
         spelling.has_missing_words = self.options.nulls.is_empty();
         match evidence.first_word.as_ref().filter(|_| given.is_none()) {

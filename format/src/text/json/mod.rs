@@ -158,7 +158,7 @@ fn survey(body: &Body, chunk: &Chunk) -> Result<Survey> {
         if text[0] != b'{' {
             return Err(refusal(body, chunk, row, "is not a JSON object, which each row must be"));
         }
-        if let Err(error) = serde_json::from_slice::<IgnoredAny>(text) {
+        if let Err(error) = check(text) {
             let lines =
                 text.split_inclusive(|byte| *byte == b'\n').take(error.line().saturating_sub(1));
             let at = lines.map(<[u8]>::len).sum::<usize>() + error.column().saturating_sub(1);
@@ -177,6 +177,26 @@ fn survey(body: &Body, chunk: &Chunk) -> Result<Survey> {
     let trimmed = bytes.trim_ascii();
     survey.ends = trimmed.first().copied().zip(trimmed.last().copied());
     Ok(survey)
+}
+
+/// Python writes `NaN` and `Infinity` bare. They are checked as numbers of their length.
+fn check(text: &[u8]) -> serde_json::Result<IgnoredAny> {
+    serde_json::from_slice(text).or_else(|_| {
+        let mut plain = text.to_vec();
+        for word in ["NaN", "Infinity"] {
+            for at in memchr::memmem::find_iter(text, word) {
+                let is_apart = !text[at - 1].is_ascii_alphanumeric() && text[at - 1] != b'.';
+                if is_apart
+                    && !text
+                        .get(at + word.len())
+                        .is_some_and(|next| next.is_ascii_alphanumeric() || *next == b'.')
+                {
+                    plain[at..at + word.len()].fill(b'1');
+                }
+            }
+        }
+        serde_json::from_slice(&plain)
+    })
 }
 
 fn refusal(body: &Body, chunk: &Chunk, cell: Cell, problem: &str) -> Error {

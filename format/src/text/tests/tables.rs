@@ -115,7 +115,7 @@ fn a_file_finds_its_delimiter_when_the_table_names_none() {
     for text in ["a\x01b\n1,2\x013", "a;b\n1,2;3", "A,B\n\"1,2\",3"] {
         let opened = open(text).unwrap();
         assert_eq!(shown(&batches(&opened).unwrap())[1], "1,2|3");
-        assert!(opened.starts_with_its_names().unwrap());
+        assert!(opened.advice().unwrap().unwrap().contains("looks like a header"));
     }
-    assert!(!open("x,y").unwrap().starts_with_its_names().unwrap());
+    assert_eq!(open("x,y").unwrap().advice().unwrap(), None);
 }
