@@ -51,17 +51,18 @@ fn each_row(
     right: &Operand,
     operate: impl Fn(i64, i64) -> i128,
 ) -> Option<Vec<i128>> {
-    let mut are_small = true;
-    let mut operate = |a: i128, b: i128| {
-        are_small &= (i128::from(a as i64) == a) & (i128::from(b as i64) == b);
-        operate(a as i64, b as i64)
+    let is_small = |side: &Operand| {
+        let beyond = |value: &i128| (value >> 64) as i64 ^ (*value as i64 >> 63);
+        side.values.values().iter().fold(0, |bits, value| bits | beyond(value)) == 0
     };
-    let results = match (&left.values.values()[..], &right.values.values()[..]) {
-        (&[a], all) if left.is_constant => all.iter().map(|b| operate(a, *b)).collect(),
-        (all, &[b]) if right.is_constant => all.iter().map(|a| operate(*a, b)).collect(),
-        (left, right) => left.iter().zip(right).map(|(a, b)| operate(*a, *b)).collect(),
-    };
-    are_small.then_some(results)
+    let operate = |a: i128, b: i128| operate(a as i64, b as i64);
+    (is_small(left) && is_small(right)).then(|| {
+        match (&left.values.values()[..], &right.values.values()[..]) {
+            (&[a], all) if left.is_constant => all.iter().map(|b| operate(a, *b)).collect(),
+            (all, &[b]) if right.is_constant => all.iter().map(|a| operate(*a, b)).collect(),
+            (left, right) => left.iter().zip(right).map(|(a, b)| operate(*a, *b)).collect(),
+        }
+    })
 }
 
 #[cfg(test)]

@@ -5,6 +5,9 @@ use datafusion::arrow::compute::{concat, take_arrays};
 use datafusion::arrow::datatypes::{ArrowNativeType, DataType};
 use datafusion::common::{HashMap, Result};
 
+/// A lone number below this is its own place in a table.
+const DIRECT_KEYS: u128 = 1 << 20;
+
 /// For each key, the first of its bits in a packed row, and their number.
 pub(super) struct Layout(Vec<(u32, u32)>);
 
@@ -84,6 +87,9 @@ fn pack_texts(key: &ArrayRef, shift: u32, most_bytes: usize, rows: &mut [u128]) 
 pub(super) struct PackedGroups {
     layout: Layout,
     numbers: HashMap<u128, u32>,
+    /// In place of `numbers` for a lone number: one more than the number of its group, or zero.
+    direct: Vec<u32>,
+    count: u32,
     /// The keys of the groups that each batch added.
     keys: Vec<Vec<ArrayRef>>,
     rows: Vec<u128>,
@@ -91,24 +97,47 @@ pub(super) struct PackedGroups {
 
 impl PackedGroups {
     pub(super) fn new(layout: Layout) -> Self {
-        Self { layout, numbers: HashMap::default(), keys: Vec::new(), rows: Vec::new() }
+        Self {
+            layout,
+            numbers: HashMap::default(),
+            direct: Vec::new(),
+            count: 0,
+            keys: Vec::new(),
+            rows: Vec::new(),
+        }
     }
 
-    /// Sets `groups` to the number of each row's group. False, with no change, if a text is too long.
+    /// Sets `groups` to the number of each row's group. False, with no change, if a key is too large.
     pub(super) fn intern(&mut self, keys: &[ArrayRef], groups: &mut Vec<usize>) -> Result<bool> {
         if !self.layout.pack(keys, &mut self.rows) {
             return Ok(false);
         }
-        let mut firsts = Vec::new();
+        let (mut firsts, rows) = (Vec::new(), self.rows.iter().zip(0..));
+        let mut add = |row: u32| {
+            firsts.push(row);
+            self.count += 1;
+            self.count - 1
+        };
         groups.clear();
-        groups.extend(self.rows.iter().zip(0..).map(|(key, row)| match self.numbers.get(key) {
-            Some(number) => *number as usize,
-            None => {
-                firsts.push(row);
-                self.numbers.insert(*key, self.numbers.len() as u32);
-                self.numbers.len() - 1
+        if keys.len() == 1 && keys[0].data_type().is_primitive() {
+            let greatest = self.rows.iter().fold(0, |bits, key| bits | key);
+            if greatest >= DIRECT_KEYS {
+                return Ok(false);
             }
-        }));
+            self.direct.resize(self.direct.len().max(greatest as usize + 1), 0);
+            groups.extend(rows.map(|(key, row)| {
+                let place = &mut self.direct[*key as usize];
+                if *place == 0 {
+                    *place = add(row) + 1;
+                }
+                *place as usize - 1
+            }));
+        } else {
+            groups.extend(rows.map(|(key, row)| match self.numbers.get(key) {
+                Some(number) => *number as usize,
+                None => *self.numbers.entry(*key).or_insert(add(row)) as usize,
+            }));
+        }
         if !firsts.is_empty() {
             self.keys.push(take_arrays(keys, &UInt32Array::from(firsts), None)?);
         }
@@ -116,16 +145,18 @@ impl PackedGroups {
     }
 
     pub(super) fn len(&self) -> usize {
-        self.numbers.len()
+        self.count as usize
     }
 
     pub(super) fn size_bytes(&self) -> usize {
-        self.numbers.allocation_size() + self.len() * 2 * size_of::<u128>()
+        self.numbers.allocation_size()
+            + size_of_val(&self.direct[..])
+            + self.len() * 2 * size_of::<u128>()
     }
 
     /// The keys of the groups in their order, which are then forgotten.
     pub(super) fn take(&mut self) -> Result<Vec<ArrayRef>> {
-        self.numbers = HashMap::default();
+        (self.numbers, self.direct, self.count) = Default::default();
         let parts = std::mem::take(&mut self.keys);
         let column = |at: usize| concat(&parts.iter().map(|keys| &*keys[at]).collect::<Vec<_>>());
         Ok((0..self.layout.0.len()).map(column).collect::<Result<_, _>>()?)

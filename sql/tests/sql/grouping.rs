@@ -20,6 +20,9 @@ fn every_way_of_finding_groups_agrees_with_datafusion() {
     let keys = [
         "ascending",
         "sawtooth",
+        "tiny",
+        "id * 7 % 1001",
+        "id % 100 * id",
         "wide, tiny, day",
         "short",
         "short, growing",
