@@ -51,8 +51,9 @@ impl DatabaseFile {
                     state.check_room().and_then(|()| state.tree.create(&path, None))
                 }
                 found => found,
-            };
-            Ok((id?, state.locks.new_owner(process.id())))
+            }?;
+            state.tree.file(id)?.retries_failed_syncs = true;
+            Ok((id, state.locks.new_owner(process.id())))
         })?;
         Ok(Self { process, path, id, owner, must_sync_name: may_create && is_log, index: None })
     }
@@ -90,7 +91,6 @@ impl DatabaseFile {
         })
     }
 
-    /// What a failed sync did not write is left to the next, as SQLite assumes.
     pub fn sync(&mut self) -> io::Result<()> {
         self.step(Operation::Sync, |state, _| state.tree.file(self.id).map(|file| file.sync()))?;
         if std::mem::take(&mut self.must_sync_name) {

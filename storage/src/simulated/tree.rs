@@ -42,6 +42,8 @@ pub(super) struct File {
     bytes: Arc<Vec<u8>>,
     durable: Arc<Vec<u8>>,
     unsynced: Vec<Edit>,
+    /// What a failed sync did not write is left to the next, as SQLite assumes of its files.
+    pub retries_failed_syncs: bool,
 }
 
 #[derive(Clone)]
@@ -97,7 +99,9 @@ impl File {
 
     /// As on Linux, what was not written stays readable, and no later sync tries it again.
     pub fn fail_to_sync(&mut self, random: &mut Generator) {
-        self.sync_in_part(Luck::draw(random), random);
+        if !self.retries_failed_syncs {
+            self.sync_in_part(Luck::draw(random), random);
+        }
     }
 
     fn sync_in_part(&mut self, luck: Luck, random: &mut Generator) {
