@@ -39,10 +39,11 @@ pub(crate) fn commit_with_files(
     locked(warehouse, true, || {
         Journal::recover(warehouse.store())?;
         check_ownership(warehouse, work)?;
+        let journal = Journal::begin(warehouse, files, witness)?;
+        // Only now can no earlier journal come back, and miss its staged files.
         if warehouse.is_on_disk() {
             files.locations.iter().try_for_each(|location| sweep(warehouse, location))?;
         }
-        let journal = Journal::begin(warehouse, files, witness)?;
         let outcome = commit();
         if !matches!(outcome, Ok(Committed { skipped: false, .. }) | Err(Error::OutcomeUnknown(_)))
         {
@@ -97,10 +98,14 @@ pub(crate) fn while_settled<T>(warehouse: &Warehouse, list: impl Fn() -> Result<
 /// Finishes what a crash has left, so that other tools and read-only handles find whole commits.
 /// Whoever holds the lock meanwhile has that duty instead.
 pub(crate) fn settle_files(store: &Store) -> Result<()> {
+    let own = store.root.join(OWN_DIRECTORY);
     if Journal::is_pending(store)?
-        && let Some(_held) = store.storage.host().try_lock(&store.root.join(OWN_DIRECTORY), true)?
+        && let Some(_held) = store.storage.host().try_lock(&own, true)?
     {
         Journal::recover(store)?;
+    } else if store.catalog.syncs() > 0 && store.storage.stat(&own)?.is_some() {
+        // A journal may have been removed by a commit that then failed to sync that.
+        store.storage.sync_dir(&own)?;
     }
     Ok(())
 }

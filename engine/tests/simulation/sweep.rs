@@ -1,7 +1,8 @@
 //! Fails each step of each kind of work in turn, in every way, and then each step of the recovery.
 //!
 //! That is tens of thousands of trials, so unless `SKEP_SWEEP=all` only a sample runs: a power cut
-//! at every sync and after the end, and each other fault at a few steps.
+//! at every sync and after the end, and each other fault at a few steps. `SKEP_TRIAL` keeps only the
+//! trials whose description has it, such as `step: 77,`.
 
 use std::rc::Rc;
 
@@ -150,7 +151,10 @@ impl Sweep<'_> {
     }
 
     fn run_all(&self, trials: &[Trial]) {
-        trials.iter().for_each(|trial| in_case(format_args!("{trial:?}"), || self.run(*trial)));
+        let only = std::env::var("SKEP_TRIAL").unwrap_or_default();
+        for trial in trials.iter().filter(|trial| format!("{trial:?}").contains(&only)) {
+            in_case(format_args!("{trial:?}"), || self.run(*trial));
+        }
     }
 }
 
@@ -222,6 +226,32 @@ fn a_sync_that_fails_is_never_overlooked() {
 fn a_commit_to_a_plain_table_can_always_be_completed() {
     let insert = commit([(Text, Insert(small(3, &[1])))]);
     at_every_sync(&[], insert, Fault::PowerCut, Sequel::Nothing, 4);
+}
+
+#[test]
+fn a_journal_that_was_removed_stays_removed() {
+    at_every_sync(
+        &[],
+        commit([(Text, Insert(small(3, &[1])))]),
+        Fault::ErrorOnce,
+        Sequel::Retry,
+        3,
+    );
+}
+
+#[test]
+fn a_new_catalog_gets_its_log_or_is_not_opened() {
+    let work = &[commit([(Log, create(1))])];
+    let sweep = Sweep { before: World::new(0), work, includes_opening: true };
+    let is_log =
+        |step: &Step| step.path.ends_with("catalog.db-wal") && step.operation == Operation::Create;
+    let steps = 0..sweep.steps().iter().position(is_log).unwrap();
+    let trial = |step, seed| Trial { fault: Fault::ErrorOnce, step, sequel: Sequel::Nothing, seed };
+    sweep.run_all(
+        &steps
+            .flat_map(|step| [0, 1].map(|n| trial(step, 2 * step as u64 + n)))
+            .collect::<Vec<_>>(),
+    );
 }
 
 #[test]

@@ -96,9 +96,10 @@ pub(super) fn connect(
     // Switching a new catalog to WAL does not use the busy handler when two processes race.
     let mut polls = 0;
     loop {
-        match sql.script("PRAGMA journal_mode = WAL") {
+        // The switch commits after its row, so only running it to its end shows a failure.
+        match sql.values::<String>("PRAGMA journal_mode = WAL", ()) {
             Err(Error::Busy(_)) if open.patience.wait(polls) => polls += 1,
-            other => return other.map(|()| open),
+            other => return other.map(|_| open),
         }
     }
 }
