@@ -20,7 +20,7 @@ import {0}
 print(time.perf_counter() - start)
 """
 MOST_RUNS = 9
-ENOUGH_SECONDS = 0.5
+ENOUGH_SECONDS = 0.2
 
 
 def measure(fixture: Fixture, engine: str, case: Case, step: Step) -> tuple[float, object]:
