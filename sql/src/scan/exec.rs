@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Poll;
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{RecordBatch, UInt32Array};
+use datafusion::arrow::compute::take_record_batch;
 use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
 use datafusion::config::ConfigOptions;
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr, PhysicalSortExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
@@ -282,18 +284,28 @@ impl ExecutionPlan for ScanExec {
             Ok(split) => split.read(),
             Err(error) => Box::new(std::iter::once(Err(error))),
         });
-        // Operators get slices, so that what they compute of each stays in the CPU's cache.
+        // Operators get slices, so that what they compute of each stays in the CPU's cache. But one
+        // that keeps a slice is charged for the whole batch, so under a low limit they get copies.
+        let most_shared_bytes = match context.memory_pool().memory_limit() {
+            MemoryLimit::Finite(bytes) => bytes / context.session_config().target_partitions() / 8,
+            _ => usize::MAX,
+        };
         let mut rest: Option<RecordBatch> = None;
         let mut slices = std::iter::from_fn(move || {
             let _timer = metrics.elapsed_compute().timer();
             let batch = (wanted > 0).then(|| rest.take().map(Ok).or_else(|| batches.next()))??;
-            Some(batch.map_err(carried).map(|batch| {
+            Some(batch.map_err(carried).and_then(|batch| {
                 let (length, taken) =
                     (batch.num_rows(), batch.num_rows().min(wanted).min(batch_rows));
                 rest = (taken < length).then(|| batch.slice(taken, length - taken));
                 wanted -= taken;
                 metrics.record_output(taken);
-                batch.slice(0, taken)
+                Ok(match batch.get_array_memory_size() > most_shared_bytes {
+                    true => {
+                        take_record_batch(&batch, &UInt32Array::from_iter_values(0..taken as u32))?
+                    }
+                    false => batch.slice(0, taken),
+                })
             }))
         });
         // Tokio keeps a task that this one has just woken for this thread, where it would wait for as
