@@ -34,11 +34,14 @@ impl Files {
 
 /// A value, and the revision that last changed it.
 type AsOf<T> = (Revision, T);
+/// With the version at which they were listed.
+type Listed = (Version, Arc<PartitionList>);
+/// A value, and the head and definition that it was made for.
+type MadeFor<T> = (TableHead, Arc<TableDefinition>, Arc<T>);
 
 #[derive(Default)]
 pub(crate) struct TableCache {
-    /// With the version at which they were listed.
-    partitions: Mutex<Option<AsOf<(Version, Arc<PartitionList>)>>>,
+    partitions: Mutex<Option<AsOf<Listed>>>,
     files: Mutex<HashMap<Option<String>, AsOf<Arc<Files>>>>,
     outline: InlineCache<Outline>,
     /// With the first write id that it lacks.
@@ -47,7 +50,7 @@ pub(crate) struct TableCache {
 
 /// Something made from the inline commits, which later ones extend until a flush removes any.
 #[derive(Default)]
-struct InlineCache<T>(Mutex<Option<(TableHead, Arc<TableDefinition>, Arc<T>)>>);
+struct InlineCache<T>(Mutex<Option<MadeFor<T>>>);
 
 impl<T: Clone + Default> InlineCache<T> {
     /// What can be extended to `head`, and the revision of its last commit.

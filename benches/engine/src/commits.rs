@@ -14,10 +14,13 @@ const COMMITS_PER_ROUND: u64 = 300;
 const WRITERS: u64 = 8;
 const SHARED_COMMITS: u64 = 8000;
 
+/// A table's label, what makes its rows, and its key.
+type Shape<Numbers, Rows> = (&'static str, fn(Numbers) -> Rows, &'static [&'static str]);
+
 /// Each round opens its database anew, so a young log counts as it does for a short job.
 pub fn run() -> Outcome {
     let directory = tempfile::tempdir()?;
-    let tables: [(_, fn(_) -> _, &[&str]); 4] = [
+    let tables: [Shape<_, _>; 4] = [
         ("5 columns", |numbers| data::rows(numbers, 0), &[]),
         ("5 columns, with a random key", |numbers| data::rows(numbers, 0), &["id"]),
         ("16 columns", data::wide_rows, &[]),

@@ -123,7 +123,7 @@ fn check_table(reader: u8, options: u16, seed: u8, text: &[u8]) -> Result<()> {
         read(TextFile::open(file(text), &fields, &format)?.splits(&all(&fields), &one_thread()))
     };
     let guessed = TextFile::open_with_any_delimiter(file(text), &fields, &format)?;
-    let _ = (guessed.starts_with_its_names(), guessed.header_order());
+    let _ = (guessed.advice(), guessed.in_header_order());
     let batches = rows_of(text)?;
     if let Ok(again) = write(&fields, Some(&format), Packing::None, &batches) {
         assert_eq!(

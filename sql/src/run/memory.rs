@@ -2,6 +2,8 @@
 //!
 //! Each gets a fair share, and spills when it is refused more. But spilling takes some memory too: a
 //! sort must hold one batch, and a merge a batch of two runs. So a little is never refused.
+//! A sort's merge cannot spill, and may find the pool full of other sorts' rows, so it may always
+//! have a thread's share.
 
 use std::fmt;
 
@@ -13,12 +15,15 @@ use datafusion::execution::memory_pool::{
 #[derive(Debug)]
 pub(super) struct OperatorMemory {
     shares: FairSpillPool,
-    floor_bytes: usize,
+    thread_share_bytes: usize,
 }
 
 impl OperatorMemory {
     pub(super) fn new(budget_bytes: usize, threads: usize) -> Self {
-        Self { shares: FairSpillPool::new(budget_bytes), floor_bytes: budget_bytes / threads / 4 }
+        Self {
+            shares: FairSpillPool::new(budget_bytes),
+            thread_share_bytes: budget_bytes / threads,
+        }
     }
 }
 
@@ -51,7 +56,9 @@ impl MemoryPool for OperatorMemory {
 
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
         self.shares.try_grow(reservation, additional).or_else(|refusal| {
-            let is_little = reservation.size() + additional <= self.floor_bytes;
+            let is_merge = reservation.consumer().name().starts_with("ExternalSorterMerge");
+            let floor_bytes = self.thread_share_bytes / if is_merge { 1 } else { 4 };
+            let is_little = reservation.size() + additional <= floor_bytes;
             let is_first_batch = reservation.size() == 0 && reservation.consumer().can_spill();
             if !is_little && !is_first_batch {
                 return Err(refusal);
