@@ -83,6 +83,8 @@ impl Entries {
     pub fn into_dictionary(mut self) -> Dictionary {
         let lengths = self.offsets.windows(2).map(|pair| pair[1] - pair[0]);
         let lengths: Vec<i32> = lengths.chain([0]).collect();
+        // Growing as usual would double a large dictionary.
+        self.bytes.reserve_exact(SLACK);
         self.bytes.extend([0; SLACK]);
         let longest = extremes(&lengths).max as usize;
         Dictionary {
