@@ -247,7 +247,8 @@ def test_orc_with_many_large_dictionaries_is_refused(read):
     parts = [(LENGTH, lengths(96 * MB)), (DICTIONARY, zeros * 12), (DATA, lengths(0))]
     streams = [(leaf, *part) for leaf in leaves for part in parts]
     types = [(STRUCT, leaves), *[(STRING, [])] * len(leaves)]
-    assert "error" in read("orc", orc("zstd", types, streams, 1, message(f1=1, f2=1)))
+    file = orc("zstd", types, streams, 1, message(f1=1, f2=1))
+    assert "more than can be held" in read("orc", file)
 
 
 def test_orc_with_a_long_list_of_wide_structs_is_refused(read):

@@ -45,7 +45,8 @@ pub fn check(bytes: &[u8]) -> bool {
 fn check_partition(name: &str) {
     let Ok(Some((key, _))) = partition_component(name) else { return };
     // The letter after `c` picks the type.
-    let number = key.bytes().nth(1).map_or(0, |letter| usize::from(letter.wrapping_sub(b'a')));
+    let number =
+        key.as_bytes().get(1).copied().map_or(0, |letter| usize::from(letter.wrapping_sub(b'a')));
     let fields = [Field::new(key, PARTITION_TYPES[number % PARTITION_TYPES.len()].clone())];
     let Ok(values) = partition_values(&fields, name) else { return };
     let Ok(own) = partition_name(&fields, &values) else { return };

@@ -24,6 +24,9 @@ pub struct Entries {
 }
 
 impl Entries {
+    /// Bytes with this much spare capacity become a dictionary without being copied.
+    pub const SPARE_BYTES: usize = SLACK;
+
     /// `None` if the lengths do not add up to the bytes, or if text is not UTF-8.
     pub fn new(lengths: &[i32], bytes: Vec<u8>, is_text: bool) -> Option<Self> {
         let lengths_range = extremes(lengths);
@@ -83,8 +86,6 @@ impl Entries {
     pub fn into_dictionary(mut self) -> Dictionary {
         let lengths = self.offsets.windows(2).map(|pair| pair[1] - pair[0]);
         let lengths: Vec<i32> = lengths.chain([0]).collect();
-        // Growing as usual would double a large dictionary.
-        self.bytes.reserve_exact(SLACK);
         self.bytes.extend([0; SLACK]);
         let longest = extremes(&lengths).max as usize;
         Dictionary {

@@ -1,6 +1,7 @@
 //! Decodes text and binary values, and the lengths that they share with lists.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::ArrayRef;
 use arrow::buffer::BooleanBuffer;
@@ -99,6 +100,7 @@ impl Strings {
         };
         let dictionary = opener.stripe.part(Part::Dictionary(opener.id), || {
             let budget = Budget::for_whole(&opener.stripe.container);
+            budget.spend(1, opener.stripe.dictionary_bytes.load(Relaxed))?;
             budget.spend(entry_count as usize, BYTES_PER_ENTRY)?;
             let lengths =
                 Lengths(Integers::new(opener.whole(stream::LENGTH), opener.format(false)));
@@ -110,6 +112,7 @@ impl Strings {
             let entries = entries.gather(&[Span::all(entry_count as usize)], None, &budget)?;
             let dictionary = entries.into_dictionary();
             let size_bytes = dictionary.size_bytes();
+            opener.stripe.dictionary_bytes.fetch_add(size_bytes, Relaxed);
             Ok((dictionary, size_bytes))
         })?;
         Ok(Self::Coded { codes: opener.integers(stream::DATA, false), dictionary })
@@ -171,7 +174,7 @@ fn refusal(error: PickError) -> Error {
 
 /// `spans` keep all or none of their bytes.
 fn gather_bytes(input: &mut Input, spans: &[Span]) -> Result<Vec<u8>> {
-    let mut bytes = with_capacity(kept(spans))?;
+    let mut bytes = with_capacity(kept(spans).saturating_add(Entries::SPARE_BYTES))?;
     for span in spans {
         if let Some(group) = span.seek {
             input.seek(group)?;

@@ -1,5 +1,6 @@
 //! One stripe, as one read sees it: its footer, its indexes and where its streams are.
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
@@ -56,6 +57,8 @@ pub struct Stripe {
     pub counters: Option<Arc<ReadCounters>>,
     /// Whether few rows are wanted, so that chunks are read one by one, and cached.
     pub is_selective: OnceLock<bool>,
+    /// The size of the dictionaries that this read has expanded. They share one budget.
+    pub dictionary_bytes: AtomicUsize,
     number: usize,
     /// Each part is loaded once for all of the stripe's splits.
     parts: Mutex<HashMap<Part, Arc<OnceLock<Result<Item>>>>>,
@@ -74,6 +77,7 @@ impl Stripe {
             container,
             counters,
             is_selective: OnceLock::new(),
+            dictionary_bytes: AtomicUsize::new(0),
             number,
             parts: Mutex::default(),
         })
